@@ -1,0 +1,68 @@
+// Dependent loads through a ring of nodes, each of which holds the index of the next.
+#pragma once
+#include "common.cuh"
+
+constexpr u32 NODE_WORDS = 32;
+constexpr u32 MAX_HOPS = 1024;
+constexpr u32 MAX_SM_IDS = 1024;
+
+// Starts as zeros.
+struct Turn {
+    u32 claimed;
+    u32 sm;
+    u64 sum; // of every index read
+    u64 cycles;
+    u64 nanoseconds;
+};
+static_assert(sizeof(Turn) == 32, "see RawTurn");
+
+struct Chase {
+    const u32 *ring;
+    u32 *sm_had_turn; // MAX_SM_IDS flags
+    Turn *turn;
+    u32 *hop_cycles;
+    u32 node_mask; // keeps a corrupt index inside the ring
+    u32 start;
+    u32 hops;
+    u32 warm;
+};
+static_assert(sizeof(Chase) == 48 && offsetof(Chase, node_mask) == 32, "see RawChase");
+
+// One launch is one turn, taken by the first block to arrive on an SM that has not had one.
+extern "C" __global__ void chase(const Chase job) {
+    __shared__ u32 clocks[MAX_HOPS + 1];
+    const u32 sm = sm_id() % MAX_SM_IDS;
+    if (job.sm_had_turn[sm] || atomicExch(&job.turn->claimed, 1)) {
+        return;
+    }
+
+    u64 sum = 0;
+    const u64 start_time = nanoseconds();
+    const u64 start_cycle = clock64();
+#pragma unroll 1
+    for (u32 lap = 0; lap <= job.warm; lap++) {
+        u32 node = job.start;
+        sum = 0;
+        // A load cannot issue until the one before it has returned, so reading the clock just
+        // after each issue times a hop while the bookkeeping hides in the wait.
+#pragma unroll 1
+        for (u32 hop = 0; hop <= job.hops; hop++) {
+            const u32 *address = job.ring + (node & job.node_mask) * NODE_WORDS;
+            u32 now;
+            sum += node;
+            asm volatile("ld.global.cg.u32 %0, [%2]; mov.u32 %1, %%clock;"
+                         : "=r"(node), "=r"(now) : "l"(address) : "memory");
+            clocks[hop] = now;
+        }
+        sum += node;
+    }
+    job.turn->cycles = clock64() - start_cycle;
+    job.turn->nanoseconds = nanoseconds() - start_time;
+    job.turn->sum = sum - job.start;
+    job.turn->sm = sm;
+    job.sm_had_turn[sm] = 1;
+#pragma unroll 1
+    for (u32 hop = 0; hop < job.hops; hop++) {
+        job.hop_cycles[hop] = clocks[hop + 1] - clocks[hop];
+    }
+}

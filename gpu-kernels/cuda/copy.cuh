@@ -1,0 +1,72 @@
+#pragma once
+#include "common.cuh"
+
+// Asking for 256 bytes at a time halves the read requests that a PCIe link must carry.
+__device__ inline Cell load_ahead(const Cell *from) {
+#if __CUDA_ARCH__ >= 800
+    Cell cell;
+    asm volatile("ld.global.cg.L2::256B.v2.u64 {%0, %1}, [%2];" : "=l"(cell.x), "=l"(cell.y) : "l"(from));
+    return cell;
+#else
+    return __ldcg(from);
+#endif
+}
+
+extern "C" __global__ void copy(Cell *to, const Cell *from, u64 count) {
+    const u64 stride = u64(gridDim.x) * blockDim.x;
+#pragma unroll 1
+    for (u64 cell = u64(blockIdx.x) * blockDim.x + threadIdx.x; cell < count; cell += stride) {
+        __stcg(to + cell, load_ahead(from + cell));
+    }
+}
+
+// Even warps make one copy and odd warps another. They meet after every access: left alone, the
+// warps that write to the host would run ahead and fill the link that carries the others' requests.
+extern "C" __global__ void split_warp_copy(Cell *even_to, const Cell *even_from, Cell *odd_to,
+                                           const Cell *odd_from, u64 count) {
+    const u32 warp = threadIdx.x / WARP;
+    Cell *to = warp % 2 ? odd_to : even_to;
+    const Cell *from = warp % 2 ? odd_from : even_from;
+    const u64 tile = blockDim.x / 2;
+#pragma unroll 1
+    for (u64 first = blockIdx.x * tile; first < count; first += gridDim.x * tile) {
+        const u64 cell = first + warp / 2 * WARP + threadIdx.x % WARP;
+        if (cell < count) {
+            __stcg(to + cell, load_ahead(from + cell));
+        }
+        __syncthreads();
+    }
+}
+
+#if __CUDA_ARCH__ >= 900
+constexpr u64 TMA_BUDGET_NANOSECONDS = 2000000000;
+
+// One thread a block has the tensor memory accelerator move one tile through shared memory.
+extern "C" __global__ void tma_copy(char *to, const char *from, u64 bytes, u32 tile_bytes) {
+    extern __shared__ __align__(128) char tile[];
+    __shared__ u64 arrival;
+    const u32 barrier = u32(__cvta_generic_to_shared(&arrival));
+    const u32 stage = u32(__cvta_generic_to_shared(tile));
+    const u64 offset = u64(blockIdx.x) * tile_bytes;
+    const u32 size = u32(min(u64(tile_bytes), bytes - offset));
+
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(size)
+                 : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 ::"r"(stage), "l"(from + offset), "r"(size), "r"(barrier) : "memory");
+    const u64 start = nanoseconds();
+    for (u32 arrived = 0; !arrived;) {
+        asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0;"
+                     "selp.u32 %0, 1, 0, done; }" : "=r"(arrived) : "r"(barrier) : "memory");
+        if (!arrived && nanoseconds() - start > TMA_BUDGET_NANOSECONDS) {
+            __trap();
+        }
+    }
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                 ::"l"(to + offset), "r"(stage), "r"(size) : "memory");
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+#endif

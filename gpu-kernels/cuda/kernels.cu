@@ -1,0 +1,8 @@
+// One module, so that a worker loads every kernel at once, before any latch closes.
+// src/cuda/kernels.rs holds the launchers and mirrors the argument layouts.
+
+#include "chase.cuh"
+#include "copy.cuh"
+#include "latch.cuh"
+#include "search.cuh"
+#include "sweep.cuh"

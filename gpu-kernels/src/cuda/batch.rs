@@ -1,0 +1,129 @@
+//! Timed work behind a latch.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use cudarc::driver::sys::CUevent_flags;
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
+
+use super::error::Doing;
+use super::kernels::{Kernels, RawMismatch};
+use super::memory::{Buffers, DeviceMemory, PinnedMemory, Region, map_host_memory};
+use crate::{Engine, Op, Outcome, Result};
+
+/// Queueing a batch takes under a millisecond. Should the host stall for longer than this, the
+/// work starts without it, which can only lower a rate.
+const LATCH_BUDGET: Duration = Duration::from_millis(50);
+const MAX_OPS: usize = 256;
+
+pub struct Batcher {
+    context: Arc<CudaContext>,
+    gate: PinnedMemory,
+    ticket: u32,
+    /// One `RawMismatch` an operation.
+    mismatches: DeviceMemory,
+    origin: CudaEvent,
+    /// For each lane in turn: its start, then the end of each operation.
+    marks: Vec<CudaEvent>,
+}
+
+impl Batcher {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        Ok(Self {
+            context: context.clone(),
+            gate: PinnedMemory::new(context, map_host_memory(4096, None)?)?,
+            ticket: 1,
+            mismatches: DeviceMemory::new(context, (MAX_OPS * size_of::<RawMismatch>()) as u64)?,
+            origin: timing_event(context)?,
+            marks: Vec::new(),
+        })
+    }
+
+    /// `streams` has at least one stream, and one for each lane.
+    pub fn start(
+        &mut self,
+        kernels: &Kernels,
+        buffers: &Buffers,
+        streams: &[Arc<CudaStream>],
+        lanes: &[&[Op]],
+    ) -> Result<()> {
+        const ACTION: &str = "queueing work";
+        while self.marks.len() < lanes.iter().map(|lane| lane.len() + 1).sum() {
+            self.marks.push(timing_event(&self.context)?);
+        }
+        self.ticket = self.ticket.wrapping_add(1);
+        let mismatches = self.mismatches.region();
+        mismatches.fill(0, &streams[0])?;
+        kernels.latch(&streams[0], self.gate.region(), self.ticket, LATCH_BUDGET)?;
+        self.origin.record(&streams[0]).doing(ACTION)?;
+
+        let mut mark = 0;
+        for (lane, stream) in lanes.iter().zip(streams) {
+            stream
+                .wait(&self.origin)
+                .and_then(|()| self.marks[mark].record(stream))
+                .doing(ACTION)?;
+            mark += 1;
+            for op in *lane {
+                let mismatch = mismatches.slot(mark, size_of::<RawMismatch>())?;
+                enqueue(kernels, buffers, stream, op, mismatch)?;
+                self.marks[mark].record(stream).doing(ACTION)?;
+                mark += 1;
+            }
+        }
+        self.gate.signal().store(self.ticket, Ordering::Release);
+        Ok(())
+    }
+
+    /// Waits for the lanes that were last started.
+    pub fn finish(&self, lanes: &[&[Op]]) -> Result<Vec<Vec<Outcome>>> {
+        self.context.synchronize().doing("running on the GPU")?;
+        let mismatches: Vec<RawMismatch> = self.mismatches.region().read()?;
+        let time = |mark: usize| {
+            let milliseconds = self.origin.elapsed_ms(&self.marks[mark]).doing("reading a time")?;
+            Ok(f64::from(milliseconds) / 1e3)
+        };
+        let outcome = |mark: usize| {
+            Ok(Outcome {
+                start: time(mark - 1)?,
+                end: time(mark)?,
+                mismatch: mismatches[mark].decode(),
+            })
+        };
+        let mut next = 0;
+        let outcomes = lanes.iter().map(|lane| {
+            let first = next + 1;
+            next = first + lane.len();
+            (first..next).map(outcome).collect()
+        });
+        outcomes.collect()
+    }
+}
+
+fn enqueue(
+    kernels: &Kernels,
+    buffers: &Buffers,
+    stream: &CudaStream,
+    op: &Op,
+    mismatch: Region,
+) -> Result<()> {
+    match *op {
+        Op::Sweep(sweep) => kernels.sweep(stream, buffers.region(sweep.span)?, &sweep, mismatch),
+        Op::Copy(engine, transfer) => {
+            let (to, from) = buffers.ends(transfer)?;
+            match engine {
+                Engine::Driver => to.copy_from(from, stream),
+                Engine::Sm => kernels.copy(stream, to, from, transfer.crosses_link()),
+                Engine::Tma => kernels.tma_copy(stream, to, from),
+            }
+        }
+        Op::SplitWarp(even, odd) => {
+            kernels.split_warp_copy(stream, buffers.ends(even)?, buffers.ends(odd)?)
+        }
+    }
+}
+
+fn timing_event(context: &Arc<CudaContext>) -> Result<CudaEvent> {
+    context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing("creating an event")
+}

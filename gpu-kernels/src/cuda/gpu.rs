@@ -1,0 +1,230 @@
+//! One open GPU.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+use std::{fs, thread};
+
+use cudarc::driver::{CudaContext, CudaStream};
+use rackqual_shared::wire::{Failure, GpuInfo, HostBuffer, Link, Placement};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::batch::Batcher;
+use super::error::Doing;
+use super::inventory;
+use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
+use super::memory::{Buffers, DeviceMemory, PinnedMemory, map_host_memory};
+use crate::sysfs::{self, Sysfs};
+use crate::{Answers, Buffer, Chase, Gpu, Op, Outcome, Result, Span, Turn};
+
+const MINIMAL_HOST_BYTES: u64 = 2 << 20;
+/// Below this, the slices that the buffer is timed in are too short to show a link's full rate.
+const LEAST_COPY_BYTES: u64 = 384 << 20;
+
+pub struct CudaGpu {
+    info: GpuInfo,
+    context: Arc<CudaContext>,
+    kernels: Kernels,
+    streams: Vec<Arc<CudaStream>>,
+    buffers: Buffers,
+    batcher: Batcher,
+    echo: PinnedMemory,
+    cache_bytes: Option<u64>,
+    opened: Instant,
+}
+
+impl CudaGpu {
+    pub fn open(ordinal: usize, info: GpuInfo, host_buffer: HostBuffer) -> Result<Self> {
+        let sysfs = Sysfs::default();
+        let cache_bytes = sysfs.last_level_cache_bytes();
+        let host_bytes = match host_buffer {
+            HostBuffer::Minimal => MINIMAL_HOST_BYTES,
+            HostBuffer::BeyondCache => (cache_bytes.unwrap_or(0) / 4 * 5).max(LEAST_COPY_BYTES),
+            HostBuffer::Bytes(bytes) => bytes.max(MINIMAL_HOST_BYTES),
+        };
+        if let Some(cpus) = info.numa_node.and_then(|node| sysfs.node_cpus(node)) {
+            run_on(&cpus);
+        }
+        let numa_node = info.numa_node;
+        let mapping = thread::Builder::new()
+            .spawn(move || map_host_memory(host_bytes.next_multiple_of(4096), numa_node))
+            .map_err(Failure::software)?;
+        let context = CudaContext::new(ordinal).doing("creating a context")?;
+        let kernels = Kernels::load(&context, &info)?;
+        let map = mapping.join().map_err(|_| Failure::software("mapping host memory failed"))??;
+        Ok(Self {
+            info,
+            kernels,
+            streams: vec![context.new_stream().doing("creating a stream")?],
+            buffers: Buffers { host: PinnedMemory::new(&context, map)?, device: Vec::new() },
+            batcher: Batcher::new(&context)?,
+            echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
+            cache_bytes,
+            opened: Instant::now(),
+            context,
+        })
+    }
+
+    fn need_streams(&mut self, count: usize) -> Result<()> {
+        while self.streams.len() < count {
+            self.streams.push(self.context.new_stream().doing("creating a stream")?);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, lanes: &[&[Op]]) -> Result<()> {
+        self.need_streams(lanes.len())?;
+        self.batcher.start(&self.kernels, &self.buffers, &self.streams, lanes)
+    }
+
+    fn scratch(&self, bytes: usize, fill: u8, stream: &CudaStream) -> Result<DeviceMemory> {
+        let memory = DeviceMemory::new(&self.context, bytes as u64)?;
+        memory.region().fill(fill, stream)?;
+        Ok(memory)
+    }
+}
+
+/// Moves this thread beside the GPU, if the scheduler gave us any CPU there. That also places
+/// memory where a container forbids `mbind`.
+fn run_on(cpus: &[usize]) {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let mut near = CpuSet::new();
+    for &cpu in cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU && allowed.is_set(cpu)) {
+        near.set(cpu);
+    }
+    let _refused_if_empty = sched_setaffinity(None, &near);
+}
+
+impl Gpu for CudaGpu {
+    fn info(&self) -> &GpuInfo {
+        &self.info
+    }
+
+    fn host_buffer(&self) -> Span {
+        Span::whole(Buffer::Host, self.buffers.host.region().bytes())
+    }
+
+    fn host_placement(&self) -> Placement {
+        let maps = fs::read_to_string("/proc/self/numa_maps").unwrap_or_default();
+        Placement {
+            bytes: self.host_buffer().bytes,
+            cache_bytes: self.cache_bytes,
+            node: sysfs::main_node(&maps, self.buffers.host.bytes().as_ptr().addr()),
+        }
+    }
+
+    fn clock(&self) -> f64 {
+        self.opened.elapsed().as_secs_f64()
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        Ok(self.context.mem_get_info().doing("asking for free memory")?.0 as u64)
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Span> {
+        self.buffers.device.push(DeviceMemory::new(&self.context, bytes)?);
+        Ok(Span::whole(Buffer::Device(self.buffers.device.len() - 1), bytes))
+    }
+
+    fn release_all(&mut self) {
+        self.buffers.device.clear();
+    }
+
+    fn upload(&mut self, to: Span, bytes: &[u8]) -> Result<()> {
+        let region = self.buffers.region(to)?.part(0, bytes.len() as u64)?;
+        if to.buffer != Buffer::Host {
+            return region.write(bytes, &self.streams[0]);
+        }
+        let host = self.buffers.host.bytes_mut();
+        let start = to.within(Some(host.len()))?.start;
+        host[start..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn download(&mut self, from: Span) -> Result<Vec<u8>> {
+        if from.buffer != Buffer::Host {
+            return self.buffers.region(from)?.read();
+        }
+        let host = self.buffers.host.bytes();
+        Ok(host[from.within(Some(host.len()))?].to_vec())
+    }
+
+    fn run(&mut self, lanes: &[&[Op]]) -> Result<Vec<Vec<Outcome>>> {
+        self.start(lanes)?;
+        self.batcher.finish(lanes)
+    }
+
+    fn link_during(&mut self, load: &[Op]) -> Result<Option<Link>> {
+        self.start(&[load])?;
+        let link = inventory::current_link(&self.info.pci_address);
+        self.batcher.finish(&[load])?;
+        Ok(link)
+    }
+
+    fn chase(&mut self, chase: &Chase) -> Result<Vec<Turn>> {
+        let stream = &self.streams[0];
+        let ring = self.buffers.region(chase.ring)?;
+        let hops = chase.hops as usize;
+        let sm_had_turn = self.scratch(MAX_SM_IDS * 4, 0, stream)?;
+        let turns = self.scratch(chase.starts.len() * size_of::<RawTurn>(), 0, stream)?;
+        let hop_cycles = self.scratch(chase.starts.len() * hops * 4, 0, stream)?;
+        for (index, &start) in chase.starts.iter().enumerate() {
+            let out = TurnOutput {
+                sm_had_turn: sm_had_turn.region(),
+                turn: turns.region().slot(index, size_of::<RawTurn>())?,
+                hop_cycles: hop_cycles.region().slot(index, hops * 4)?,
+            };
+            self.kernels.chase(stream, ring, chase, start, &out)?;
+        }
+        stream.synchronize().doing("chasing pointers")?;
+
+        let turns: Vec<RawTurn> = turns.region().read()?;
+        let hop_cycles: Vec<u32> = hop_cycles.region().read()?;
+        // The SM clock varies and the wall clock is coarse, so one is scaled by the other over
+        // all turns.
+        let total =
+            |field: fn(&RawTurn) -> u64| turns.iter().map(|turn| field(turn) as f64).sum::<f64>();
+        let cycle_seconds = total(|turn| turn.nanoseconds) / 1e9 / total(|turn| turn.cycles);
+        let turn = |(raw, cycles): (&RawTurn, &[u32])| Turn {
+            sm: (raw.claimed != 0).then_some(raw.sm),
+            sum: raw.sum,
+            hop_seconds: cycles.iter().map(|&count| f64::from(count) * cycle_seconds).collect(),
+        };
+        Ok(turns.iter().zip(hop_cycles.chunks(hops)).map(turn).collect())
+    }
+
+    fn search(&mut self, table: Span, keys: Span, queues: usize) -> Result<Vec<Answers>> {
+        self.need_streams(queues)?;
+        let (table, keys) = (self.buffers.region(table)?, self.buffers.region(keys)?);
+        let row_words = usize::try_from(keys.bytes() / 4 + 1).map_err(Failure::software)?;
+        let rows =
+            usize::try_from(self.kernels.blocks_to_reach_every_sm()).map_err(Failure::software)?;
+        let streams = &self.streams[..queues];
+        // All ones is no SM and no answer, so a row that was not written shows.
+        let poisoned = |stream: &Arc<CudaStream>| self.scratch(rows * row_words * 4, 0xff, stream);
+        let outputs = streams.iter().map(poisoned).collect::<Result<Vec<_>>>()?;
+        for (stream, output) in streams.iter().zip(&outputs) {
+            self.kernels.search(stream, table, keys, output.region())?;
+        }
+        self.context.synchronize().doing("searching")?;
+
+        let mut answers = Vec::new();
+        for output in &outputs {
+            let words: Vec<u32> = output.region().read()?;
+            let row = |row: &[u32]| Answers { sm: row[0], indices: row[1..].to_vec() };
+            answers.extend(words.chunks(row_words).map(row));
+        }
+        Ok(answers)
+    }
+
+    fn dispatch(&mut self, queue: usize, token: u32) -> Result<(u32, f64)> {
+        self.need_streams(queue + 1)?;
+        self.echo.signal().store(!token, Ordering::Release);
+        let stream = &self.streams[queue];
+        let start = Instant::now();
+        self.kernels.echo(stream, self.echo.region(), token)?;
+        stream.synchronize().doing("dispatching")?;
+        let seconds = start.elapsed().as_secs_f64();
+        Ok((self.echo.signal().load(Ordering::Acquire), seconds))
+    }
+}

@@ -1,0 +1,173 @@
+//! Finding the driver and its GPUs.
+#![allow(unsafe_code)]
+
+use std::sync::OnceLock;
+
+use cudarc::driver::DriverError;
+use cudarc::driver::result::{self, device};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
+use rackqual_shared::wire::{
+    Failure, GpuInfo, Host, HostBuffer, Link, Port, Unavailable, Users, clip,
+};
+
+use super::error::Doing;
+use super::gpu::CudaGpu;
+use crate::sysfs::Sysfs;
+use crate::{Gpu, Node, Result};
+
+const OLDEST_CUDA: u32 = 12_000;
+
+pub struct CudaNode;
+
+impl Node for CudaNode {
+    fn discover(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
+        let cuda_version = load_driver()?;
+        let mut gpus = ordinals()
+            .and_then(|all| all.map(describe).collect::<Result<Vec<_>>>())
+            .map_err(|failure| Unavailable::NoDriver(failure.detail))?;
+        if gpus.is_empty() {
+            return Err(Unavailable::NoGpu);
+        }
+        gpus.sort_by(|a, b| a.pci_address.cmp(&b.pci_address));
+        let host = Host {
+            cuda_version,
+            driver_version: nvml().ok().and_then(|nvml| nvml.sys_driver_version().ok()).map(clip),
+            nvml_error: nvml().err().map(clip),
+        };
+        Ok((host, gpus))
+    }
+
+    fn open(&self, uuid: &str, host_buffer: HostBuffer) -> Result<Box<dyn Gpu>> {
+        if let Err(Unavailable::NoDriver(reason)) = load_driver() {
+            return Err(Failure::software(reason));
+        }
+        let ordinal = ordinals()
+            .into_iter()
+            .flatten()
+            .find(|&ordinal| uuid_of(ordinal).is_ok_and(|found| found == uuid))
+            .ok_or_else(|| Failure::software(format_args!("the driver no longer lists {uuid}")))?;
+        let index = ordinal.unsigned_abs() as usize;
+        Ok(Box::new(CudaGpu::open(index, describe(ordinal)?, host_buffer)?))
+    }
+}
+
+/// Gives the driver's CUDA version.
+fn load_driver() -> std::result::Result<u32, Unavailable> {
+    // SAFETY: loading libcuda runs only its own initialisers. cudarc panics if it is absent.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Unavailable::NoDriver(clip("libcuda.so.1 was not found")));
+    }
+    match result::init() {
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => return Err(Unavailable::NoGpu),
+        started => started.doing("starting CUDA").map_err(|e| Unavailable::NoDriver(e.detail))?,
+    }
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer. On failure it stays 0, which is refused below.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) };
+    match version.unsigned_abs() {
+        version if version >= OLDEST_CUDA => Ok(version),
+        old => Err(Unavailable::NoDriver(clip(format_args!(
+            "the driver supports CUDA {}.{}, and 12.0 is needed",
+            old / 1000,
+            old % 1000 / 10
+        )))),
+    }
+}
+
+fn ordinals() -> Result<std::ops::Range<i32>> {
+    Ok(0..device::get_count().doing("counting GPUs")?)
+}
+
+fn uuid_of(ordinal: i32) -> Result<String> {
+    let raw = device::get(ordinal).and_then(device::get_uuid).doing("reading a GPU's UUID")?;
+    Ok(format!("GPU-{}", uuid::Uuid::from_bytes(bytemuck::cast(raw.bytes))))
+}
+
+fn describe(ordinal: i32) -> Result<GpuInfo> {
+    const ACTION: &str = "describing a GPU";
+    let gpu = device::get(ordinal).doing(ACTION)?;
+    let read = |attribute| {
+        // SAFETY: `gpu` came from the driver.
+        unsafe { device::get_attribute(gpu, attribute) }.map(i32::unsigned_abs).doing(ACTION)
+    };
+    let pci_address = format!(
+        "{:04x}:{:02x}:{:02x}.0",
+        read(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+        read(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+        read(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?
+    );
+    let sysfs = Sysfs::default();
+    let managed = managed(&pci_address);
+    let managed = managed.as_ref();
+    let mut ports = sysfs.ports(&pci_address);
+    // A virtual machine hides the real ports, but NVML knows what card and slot can do together.
+    if let Some(best_link) =
+        managed.and_then(|gpu| link(gpu.max_pcie_link_gen(), gpu.max_pcie_link_width()))
+        && (ports.is_empty() || is_emulated(&ports, managed))
+    {
+        ports = vec![Port { name: clip("its slot"), best_link }];
+    }
+    Ok(GpuInfo {
+        model: clip(device::get_name(gpu).doing(ACTION)?),
+        uuid: clip(uuid_of(ordinal)?),
+        serial: managed.and_then(|gpu| gpu.serial().ok()).map(clip),
+        compute_capability: (
+            read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+        sm_count: read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        // SAFETY: `gpu` came from the driver.
+        memory_bytes: unsafe { device::total_mem(gpu) }.doing(ACTION)? as u64,
+        l2_bytes: read(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        memory_bus_bits: read(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+        memory_clock_hertz: u64::from(read(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)
+            * 1000,
+        numa_node: sysfs.numa_node(&pci_address),
+        card_link: sysfs.best_link(&pci_address),
+        ports: ports.into_iter().take(12).collect(),
+        users: managed.and_then(|gpu| {
+            Some(Users {
+                processes: gpu.running_compute_processes_count().ok()?,
+                memory_bytes: gpu.memory_info().ok()?.used,
+            })
+        }),
+        pci_address: clip(pci_address),
+    })
+}
+
+/// A hypervisor's ports claim any link they like. One that is narrower than the link which the
+/// GPU has really made cannot be what the GPU is plugged into.
+fn is_emulated(ports: &[Port], gpu: Option<&nvml_wrapper::Device>) -> bool {
+    let made = gpu.and_then(made_link);
+    made.zip(ports.first()).is_some_and(|(made, port)| made.shared_with(port.best_link) != made)
+}
+
+pub fn current_link(pci_address: &str) -> Option<Link> {
+    managed(pci_address)
+        .and_then(|gpu| made_link(&gpu))
+        .or_else(|| Sysfs::default().current_link(pci_address))
+}
+
+fn made_link(gpu: &nvml_wrapper::Device) -> Option<Link> {
+    link(gpu.current_pcie_link_gen(), gpu.current_pcie_link_width())
+}
+
+type Reading = std::result::Result<u32, NvmlError>;
+
+fn link(generation: Reading, width: Reading) -> Option<Link> {
+    let sane = |reading: Reading, most| {
+        u8::try_from(reading.ok()?).ok().filter(|value| (1..=most).contains(value))
+    };
+    Some(Link { generation: sane(generation, 7)?, width: sane(width, 32)? })
+}
+
+fn managed(pci_address: &str) -> Option<nvml_wrapper::Device<'static>> {
+    nvml().ok()?.device_by_pci_bus_id(pci_address).ok()
+}
+
+fn nvml() -> std::result::Result<&'static Nvml, &'static NvmlError> {
+    static NVML: OnceLock<std::result::Result<Nvml, NvmlError>> = OnceLock::new();
+    NVML.get_or_init(Nvml::init).as_ref()
+}

@@ -1,0 +1,10 @@
+//! Real GPUs, through the CUDA driver and NVML. Both are loaded at run time.
+
+mod batch;
+mod error;
+mod gpu;
+mod inventory;
+mod kernels;
+mod memory;
+
+pub use inventory::CudaNode;

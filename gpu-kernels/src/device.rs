@@ -1,0 +1,217 @@
+//! The line between checks and hardware. CUDA and the simulator both stand behind it.
+
+use rackqual_shared::wire::{Failure, GpuInfo, Host, HostBuffer, Link, Placement, Unavailable};
+
+use crate::pattern::{CELL_BYTES, Pattern};
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+pub trait Node {
+    /// Creates no context, so it disturbs no GPU. The GPUs are in PCI order.
+    fn discover(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable>;
+
+    fn open(&self, uuid: &str, host_buffer: HostBuffer) -> Result<Box<dyn Gpu>>;
+}
+
+/// Every call returns with the device idle.
+pub trait Gpu {
+    fn info(&self) -> &GpuInfo;
+
+    /// The pinned host memory that was asked for when the GPU was opened.
+    fn host_buffer(&self) -> Span;
+
+    fn host_placement(&self) -> Placement;
+
+    /// Seconds since the GPU was opened.
+    fn clock(&self) -> f64;
+
+    fn free_bytes(&self) -> Result<u64>;
+
+    fn allocate(&mut self, bytes: u64) -> Result<Span>;
+
+    /// Frees everything from `allocate`.
+    fn release_all(&mut self);
+
+    /// Writes the start of `to`.
+    fn upload(&mut self, to: Span, bytes: &[u8]) -> Result<()>;
+
+    /// Host memory is read by the CPU, without crossing the link.
+    fn download(&mut self, from: Span) -> Result<Vec<u8>>;
+
+    /// Queues every lane behind one latch and then releases them together, so that the host is
+    /// outside the timing. The operations of one lane run in order.
+    fn run(&mut self, lanes: &[&[Op]]) -> Result<Vec<Vec<Outcome>>>;
+
+    /// Runs `load` and reads the link's state meanwhile, since an idle link slows down.
+    fn link_during(&mut self, load: &[Op]) -> Result<Option<Link>>;
+
+    /// One turn for each of the chase's starts, each on an SM that has not had one.
+    fn chase(&mut self, chase: &Chase) -> Result<Vec<Turn>>;
+
+    /// Finds the lower bound of every `u32` key in the sorted table, in many blocks on each queue.
+    fn search(&mut self, table: Span, keys: Span, queues: usize) -> Result<Vec<Answers>>;
+
+    /// Launches a kernel that only hands `token` back. Gives what came back, and the seconds taken.
+    fn dispatch(&mut self, queue: usize, token: u32) -> Result<(u32, f64)>;
+
+    fn run_in_order(&mut self, ops: &[Op]) -> Result<Vec<Outcome>> {
+        Ok(self.run(&[ops])?.concat())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Buffer {
+    Host,
+    Device(usize),
+}
+
+/// A range of bytes. Back ends refuse one that leaves its buffer or splits a cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub buffer: Buffer,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Span {
+    pub fn whole(buffer: Buffer, bytes: u64) -> Self {
+        Self { buffer, offset: 0, bytes }
+    }
+
+    pub fn part(self, offset: u64, bytes: u64) -> Self {
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+
+    pub fn split_at(self, offset: u64) -> (Self, Self) {
+        (self.part(0, offset), self.part(offset, self.bytes - offset))
+    }
+
+    /// The indices of these bytes in a buffer of `capacity` bytes, if there is one.
+    pub fn within(self, capacity: Option<usize>) -> Result<std::ops::Range<usize>> {
+        let range = || {
+            let start = usize::try_from(self.offset).ok()?;
+            let end = start.checked_add(usize::try_from(self.bytes).ok()?)?;
+            let aligned = (self.offset | self.bytes).is_multiple_of(CELL_BYTES);
+            (aligned && start < end && end <= capacity?).then_some(start..end)
+        };
+        range().ok_or_else(|| Failure::software(format_args!("{self:?} does not fit its buffer")))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// The driver's own copy: a copy engine across the link, its own kernel inside the GPU.
+    Driver,
+    Sm,
+    Tma,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub from: Span,
+    /// As long as `from`.
+    pub to: Span,
+}
+
+impl Transfer {
+    pub fn part(self, offset: u64, bytes: u64) -> Self {
+        Self { from: self.from.part(offset, bytes), to: self.to.part(offset, bytes) }
+    }
+
+    pub fn crosses_link(self) -> bool {
+        self.from.buffer == Buffer::Host || self.to.buffer == Buffer::Host
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Sweep(Sweep),
+    Copy(Engine, Transfer),
+    /// Two transfers of one length, made by alternate warps of one kernel.
+    SplitWarp(Transfer, Transfer),
+}
+
+impl Op {
+    pub fn fill(span: Span, pattern: Pattern) -> Self {
+        Self::Sweep(Sweep { write: Some((pattern, Writes::All)), ..Sweep::over(span) })
+    }
+
+    pub fn compare(span: Span, pattern: Pattern) -> Self {
+        Self::Sweep(Sweep { expect: Some(pattern), ..Sweep::over(span) })
+    }
+}
+
+/// One traversal, in which each cell is compared and then written.
+#[derive(Clone, Copy, Debug)]
+pub struct Sweep {
+    pub span: Span,
+    pub expect: Option<Pattern>,
+    pub write: Option<(Pattern, Writes)>,
+    pub descending: bool,
+}
+
+impl Sweep {
+    pub fn over(span: Span) -> Self {
+        Self { span, expect: None, write: None, descending: false }
+    }
+}
+
+/// Which cells are written: see [`Pattern::is_marked`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writes {
+    All,
+    Marked,
+    Unmarked,
+}
+
+/// Times are seconds since the latch opened.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub start: f64,
+    pub end: f64,
+    pub mismatch: Option<Mismatch>,
+}
+
+impl Outcome {
+    pub fn seconds(&self) -> f64 {
+        self.end - self.start
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    pub words: u64,
+    pub bits: u64,
+    /// The index in the span of the lowest wrong word, and what it held.
+    pub first_word: u64,
+    pub observed: u64,
+}
+
+pub struct Chase<'a> {
+    /// A power of two of nodes, each starting with the `u32` index of the next.
+    pub ring: Span,
+    pub starts: &'a [u32],
+    /// A turn makes one more load than this, to end the last hop.
+    pub hops: u32,
+    /// Walk the path once before timing it, so that it is in the nearest L2 slice.
+    pub warm: bool,
+}
+
+impl Chase<'_> {
+    pub const NODE_BYTES: u64 = 128;
+    pub const MAX_HOPS: u32 = 1024;
+}
+
+pub struct Turn {
+    /// `None` if the launch reached no fresh SM.
+    pub sm: Option<u32>,
+    /// The sum of the indices read.
+    pub sum: u64,
+    pub hop_seconds: Vec<f64>,
+}
+
+/// One block's answers.
+pub struct Answers {
+    pub sm: u32,
+    pub indices: Vec<u32>,
+}

@@ -1,0 +1,11 @@
+//! The operations that rackqual asks of a GPU, and their CUDA back end.
+
+pub mod cuda;
+mod device;
+pub mod pattern;
+mod sysfs;
+
+pub use device::{
+    Answers, Buffer, Chase, Engine, Gpu, Mismatch, Node, Op, Outcome, Result, Span, Sweep,
+    Transfer, Turn, Writes,
+};

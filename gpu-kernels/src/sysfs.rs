@@ -1,0 +1,163 @@
+//! What Linux knows of a GPU's place in the machine. Whatever cannot be read is `None`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rackqual_shared::wire::{Link, Port, clip};
+
+pub struct Sysfs(pub PathBuf);
+
+impl Default for Sysfs {
+    fn default() -> Self {
+        Self("/sys".into())
+    }
+}
+
+impl Sysfs {
+    fn device(&self, pci_address: &str) -> PathBuf {
+        self.0.join("bus/pci/devices").join(pci_address)
+    }
+
+    pub fn numa_node(&self, pci_address: &str) -> Option<u32> {
+        read(&self.device(pci_address).join("numa_node"))?.parse().ok()
+    }
+
+    pub fn best_link(&self, pci_address: &str) -> Option<Link> {
+        link(&self.device(pci_address), "max")
+    }
+
+    pub fn current_link(&self, pci_address: &str) -> Option<Link> {
+        link(&self.device(pci_address), "current")
+    }
+
+    /// The bridges above a device, nearest first.
+    pub fn ports(&self, pci_address: &str) -> Vec<Port> {
+        let path = self.device(pci_address).canonicalize().unwrap_or_default();
+        let port = |bridge: &Path| {
+            Some(Port {
+                name: clip(bridge.file_name()?.display()),
+                best_link: link(bridge, "max")?,
+            })
+        };
+        path.ancestors().skip(1).map_while(port).collect()
+    }
+
+    pub fn node_cpus(&self, node: u32) -> Option<Vec<usize>> {
+        let list = read(&self.0.join(format!("devices/system/node/node{node}/cpulist")))?;
+        let mut cpus = Vec::new();
+        for range in list.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+        }
+        Some(cpus)
+    }
+
+    pub fn last_level_cache_bytes(&self) -> Option<u64> {
+        let caches = fs::read_dir(self.0.join("devices/system/cpu/cpu0/cache")).ok()?;
+        let size = |cache: fs::DirEntry| {
+            parse_size::Config::new()
+                .with_binary()
+                .parse_size(read(&cache.path().join("size"))?)
+                .ok()
+        };
+        caches.flatten().filter_map(size).max()
+    }
+}
+
+fn read(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn link(device: &Path, which: &str) -> Option<Link> {
+    let speed = read(&device.join(format!("{which}_link_speed")))?;
+    let gigatransfers: f64 = speed.split_whitespace().next()?.parse().ok()?;
+    let speeds = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+    let (generation, _) = (1..).zip(speeds).find(|&(_, known)| known == gigatransfers)?;
+    let width = read(&device.join(format!("{which}_link_width")))?.parse().ok()?;
+    // A function with no link of its own reads 0 or 255.
+    (1..=32).contains(&width).then_some(Link { generation, width })
+}
+
+/// From the text of `/proc/self/numa_maps`: the node with most pages of the mapping that holds
+/// `address`, and its share of them.
+pub fn main_node(numa_maps: &str, address: usize) -> Option<(u32, f64)> {
+    let start = |line: &str| usize::from_str_radix(line.split(' ').next()?, 16).ok();
+    let line = numa_maps.lines().rfind(|line| start(line).is_some_and(|start| start <= address))?;
+    let count = |field: &str| -> Option<(u32, u64)> {
+        let (node, pages) = field.strip_prefix('N')?.split_once('=')?;
+        Some((node.parse().ok()?, pages.parse().ok()?))
+    };
+    let counts: Vec<(u32, u64)> = line.split(' ').filter_map(count).collect();
+    let total: u64 = counts.iter().map(|&(_, pages)| pages).sum();
+    let (node, pages) = counts.into_iter().max_by_key(|&(_, pages)| pages)?;
+    (total > 0).then(|| (node, pages as f64 / total as f64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GPU: &str = "0000:19:00.0";
+
+    fn write(path: PathBuf, text: &str) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, format!("{text}\n")).unwrap();
+    }
+
+    fn machine() -> (tempfile::TempDir, Sysfs) {
+        let root = tempfile::tempdir().unwrap();
+        let mut device = root.path().join("devices/pci0000:16");
+        for (name, speed, width) in [
+            ("0000:16:01.0", "16.0 GT/s PCIe", "16"),
+            ("0000:18:00.0", "32.0 GT/s PCIe", "8"),
+            (GPU, "32.0 GT/s PCIe", "16"),
+        ] {
+            device.push(name);
+            write(device.join("max_link_speed"), speed);
+            write(device.join("max_link_width"), width);
+        }
+        write(device.join("numa_node"), "1");
+        write(root.path().join("devices/system/node/node1/cpulist"), "2-4,9");
+        write(root.path().join("devices/system/cpu/cpu0/cache/index2/size"), "2048K");
+        write(root.path().join("devices/system/cpu/cpu0/cache/index3/size"), "307200K");
+        let sysfs = Sysfs(root.path().into());
+        fs::create_dir_all(sysfs.device("")).unwrap();
+        std::os::unix::fs::symlink(device, sysfs.device(GPU)).unwrap();
+        (root, sysfs)
+    }
+
+    #[test]
+    fn reads_a_gpu_behind_a_switch() {
+        let (_root, sysfs) = machine();
+        assert_eq!(sysfs.best_link(GPU), Some(Link { generation: 5, width: 16 }));
+        let ports: Vec<_> = sysfs
+            .ports(GPU)
+            .iter()
+            .map(|port| format!("{} {}", port.name, port.best_link))
+            .collect();
+        assert_eq!(ports, ["0000:18:00.0 PCIe 5 x8", "0000:16:01.0 PCIe 4 x16"]);
+        assert_eq!(sysfs.numa_node(GPU), Some(1));
+        assert_eq!(sysfs.node_cpus(1), Some(vec![2, 3, 4, 9]));
+        assert_eq!(sysfs.last_level_cache_bytes(), Some(300 << 20));
+    }
+
+    #[test]
+    fn what_a_virtual_machine_hides_is_unknown() {
+        let (_root, sysfs) = machine();
+        write(sysfs.device(GPU).join("numa_node"), "-1");
+        write(sysfs.device(GPU).join("current_link_speed"), "Unknown");
+        write(sysfs.device(GPU).join("max_link_width"), "255");
+        assert_eq!(sysfs.numa_node(GPU), None);
+        assert_eq!(sysfs.current_link(GPU), None);
+        assert_eq!(sysfs.best_link(GPU), None);
+        assert_eq!(sysfs.ports("0000:99:00.0"), []);
+    }
+
+    #[test]
+    fn finds_where_a_mapping_landed() {
+        let maps =
+            "1000 default file=/bin/x N0=2\n8000 prefer:1 anon=4 N0=1 N1=3\nf000 default N0=9\n";
+        assert_eq!(main_node(maps, 0x9000), Some((1, 0.75)));
+        assert_eq!(main_node(maps, 0x10), None);
+    }
+}

@@ -1,0 +1,173 @@
+//! Every figure that a check reports, with the rule that gives its limit.
+
+use rackqual_shared::wire::MemoryTest;
+use serde::Serialize;
+
+use crate::names;
+use crate::units::Unit;
+
+pub struct Metric {
+    pub name: String,
+    pub unit: Unit,
+    pub meaning: String,
+    pub rule: Rule,
+    pub presence: Presence,
+    /// What its series, if it has one, runs over.
+    pub axis: Option<Axis>,
+}
+
+/// Floors are shares of a peak that is derived from the hardware.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    Unjudged,
+    /// When `contended`, the floor is split between the GPUs that share the path to host memory.
+    Link {
+        floor: f64,
+        contended: bool,
+    },
+    /// A copy's figure is payload, and each byte of it crosses the memory's pins twice.
+    Memory {
+        floor: Option<f64>,
+        payload: bool,
+    },
+    /// Below this, too little was tested to say anything.
+    Coverage {
+        floor: f64,
+        shortfall: super::Code,
+    },
+}
+
+/// A check cannot pass without the metrics that it always gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Always,
+    WithTma,
+    IfChosen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Axis {
+    Sm,
+    Bytes,
+}
+
+fn metric(name: impl Into<String>, unit: Unit, rule: Rule, meaning: impl Into<String>) -> Metric {
+    let (name, meaning) = (name.into(), meaning.into());
+    Metric { name, unit, meaning, rule, presence: Presence::Always, axis: None }
+}
+
+/// nvbandwidth's name for the test.
+pub fn host_copy_metric(contended: bool, to_host: bool, both_ways: bool, sm: bool) -> String {
+    let gpus = if contended { "all" } else { "device" };
+    let route = if to_host { format!("{gpus}_to_host") } else { format!("host_to_{gpus}") };
+    let ways = if both_ways { "_bidirectional" } else { "" };
+    format!("{route}{ways}_memcpy_{}", if sm { "sm" } else { "ce" })
+}
+
+pub fn memory_test_metric(test: MemoryTest) -> String {
+    format!("memory_test_{}", names::plain(test.name()))
+}
+
+pub fn host_copy() -> Vec<Metric> {
+    let describe = |index: u8| {
+        let [to_host, both_ways, sm, contended] = [1, 2, 4, 8].map(|bit| index & bit != 0);
+        // A link of half the rate reaches 44% at best, and healthy hosts have been seen at 55%.
+        let floor = match (both_ways, sm) {
+            (true, _) => 0.3,
+            (false, true) => 0.5,
+            (false, false) => 0.55,
+        };
+        let meaning = format!(
+            "{} by {}{}{}",
+            if to_host { "GPU to host" } else { "Host to GPU" },
+            if sm { "a kernel" } else { "a copy engine" },
+            if both_ways { ", with the other direction busy" } else { "" },
+            if contended { ", all GPUs at once" } else { "" },
+        );
+        let name = host_copy_metric(contended, to_host, both_ways, sm);
+        Metric {
+            axis: (!contended && !both_ways).then_some(Axis::Bytes),
+            ..metric(name, Unit::BytesPerSecond, Rule::Link { floor, contended }, meaning)
+        }
+    };
+    (0..16).map(describe).collect()
+}
+
+pub fn hbm() -> Vec<Metric> {
+    // Low enough for GDDR, which spends part of its pin rate on ECC. Peers give the tight limit.
+    let one_way = Rule::Memory { floor: Some(0.7), payload: false };
+    let copy = Rule::Memory { floor: Some(0.6), payload: true };
+    let rate = |name: &str, rule, meaning: &str| metric(name, Unit::BytesPerSecond, rule, meaning);
+    vec![
+        rate("device_local_read_sm", one_way, "Read and compare by a kernel (traffic)"),
+        rate("device_local_write_sm", one_way, "Write by a kernel (traffic)"),
+        rate("device_local_copy", copy, "Copy by the driver (payload)"),
+        rate("device_local_copy_sm", copy, "Copy by a kernel (payload)"),
+        Metric {
+            presence: Presence::WithTma,
+            ..rate("device_local_copy_tma", copy, "Copy by TMA (payload)")
+        },
+    ]
+}
+
+fn percentiles(name: &str, what: &str) -> [Metric; 2] {
+    [(50, "Median"), (99, "99th percentile")].map(|(percent, word)| {
+        metric(
+            format!("{name}_p{percent}"),
+            Unit::Seconds,
+            Rule::Unjudged,
+            format!("{word} of {what}"),
+        )
+    })
+}
+
+pub fn latency() -> Vec<Metric> {
+    let places =
+        [("host_device_latency_sm", "host memory"), ("hbm_latency", "HBM"), ("l2_latency", "L2")];
+    let describe = |(name, place): (&str, &str)| {
+        let what = format!("a dependent load from {place}");
+        let mean = metric(name, Unit::Seconds, Rule::Unjudged, format!("Mean of {what}"));
+        [Metric { axis: Some(Axis::Sm), ..mean }].into_iter().chain(percentiles(name, &what))
+    };
+    places.into_iter().flat_map(describe).collect()
+}
+
+pub fn memory() -> Vec<Metric> {
+    let coverage = Rule::Coverage { floor: 0.9, shortfall: super::Code::MemoryHeld };
+    let traffic = Rule::Memory { floor: None, payload: false };
+    let time = |test: MemoryTest| Metric {
+        presence: Presence::IfChosen,
+        ..metric(
+            memory_test_metric(test),
+            Unit::Seconds,
+            Rule::Unjudged,
+            format!("One pass of `{}`", test.name()),
+        )
+    };
+    [
+        metric("memory_tested", Unit::Bytes, Rule::Unjudged, "Memory under test"),
+        metric("memory_covered", Unit::Ratio, coverage, "Its share of all the GPU's memory"),
+        metric("free_memory_covered", Unit::Ratio, Rule::Unjudged, "Its share of what was free"),
+        metric(
+            "memory_test_traffic",
+            Unit::BytesPerSecond,
+            traffic,
+            "Rate of the tests' traversals (traffic)",
+        ),
+    ]
+    .into_iter()
+    .chain(MemoryTest::ALL.map(time))
+    .collect()
+}
+
+pub fn queue() -> Vec<Metric> {
+    let coverage = Rule::Coverage { floor: 1.0, shortfall: super::Code::SmsUnreached };
+    [
+        metric("answers_checked", Unit::Count, Rule::Unjudged, "Answers compared with the host's"),
+        metric("sms_reached", Unit::Ratio, coverage, "Share of SMs that answered"),
+    ]
+    .into_iter()
+    .chain(percentiles("dispatch_latency", "launch to completion of the smallest kernel"))
+    .collect()
+}

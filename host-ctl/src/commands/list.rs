@@ -1,0 +1,79 @@
+use clap::Args;
+use serde_json::{Value, json};
+
+use crate::catalogue::{CHECKS, Check, Code};
+use crate::output::{Format, print, print_json};
+use crate::report::table;
+use crate::sim::FaultKind;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The list's format
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Also show each check's metrics, and what its parameters mean
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub fn execute(arguments: &Arguments) -> u8 {
+    match arguments.format {
+        Format::Text => print(&text(arguments.verbose)),
+        Format::Json => print_json(&json()),
+    }
+    .exit_status()
+}
+
+fn text(verbose: bool) -> String {
+    let mut lines = vec!["Checks".to_owned()];
+    for check in CHECKS.iter() {
+        lines.push(format!("\n  {}: {}\n    needs {}", check.id, check.summary, check.needs));
+        let mut rows = Vec::new();
+        for parameter in check.parameters {
+            let (quick, standard) = (parameter.quick, parameter.standard);
+            let mut details = vec![if quick == standard {
+                quick.into()
+            } else {
+                format!("{standard} (quick: {quick})")
+            }];
+            details.extend(verbose.then(|| parameter.meaning.into()));
+            let names = [format!("    {}.{}", check.id, parameter.name), String::new()];
+            rows.extend(names.into_iter().zip(details).map(|(name, detail)| vec![name, detail]));
+        }
+        let metrics = check.metrics.iter().filter(|_| verbose);
+        rows.extend(
+            metrics.map(|metric| vec![format!("    {}", metric.name), metric.meaning.clone()]),
+        );
+        lines.extend(table(&rows, 0..0));
+    }
+    lines.push("\nFaults for --simulate, as --fault KIND@gpu0 to KIND@gpu7\n".into());
+    let faults: Vec<_> =
+        FaultKind::described().map(|(name, meaning)| vec![format!("  {name}"), meaning]).collect();
+    lines.extend(table(&faults, 0..0));
+    lines.join("\n") + "\n"
+}
+
+fn json() -> Value {
+    let check = |check: &Check| {
+        let parameters = check.parameters.iter().map(|parameter| {
+            json!({"name": parameter.name, "meaning": parameter.meaning, "quick": parameter.quick, "standard": parameter.standard})
+        });
+        let metrics = check.metrics.iter().map(
+            |metric| json!({"name": metric.name, "unit": metric.unit, "meaning": metric.meaning}),
+        );
+        json!({
+            "id": check.id,
+            "summary": check.summary,
+            "needs": check.needs,
+            "parameters": Value::from_iter(parameters),
+            "metrics": Value::from_iter(metrics),
+        })
+    };
+    let finding = |code: &Code| json!({"code": code, "effect": code.effect().name(), "meaning": code.meaning(), "action": code.action()});
+    json!({
+        "schema": 1,
+        "checks": Value::from_iter(CHECKS.iter().map(check)),
+        "faults": Value::from_iter(FaultKind::described().map(|(kind, meaning)| json!({"kind": kind, "meaning": meaning}))),
+        "findings": Value::from_iter(Code::ALL.iter().map(finding)),
+    })
+}

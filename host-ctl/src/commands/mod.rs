@@ -1,0 +1,35 @@
+//! The command line. Each command gives its exit status, or an error if it was used wrongly.
+
+mod list;
+mod report;
+mod run;
+mod worker;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "rackqual", version, about, max_term_width = 100)]
+#[command(
+    after_help = "Exit status: 0 pass, 1 the hardware failed, 2 bad usage or input, 3 inconclusive."
+)]
+pub enum Command {
+    /// Test this node and give a verdict
+    Run(run::Arguments),
+    /// Show the checks, their parameters and metrics, and the faults that can be simulated
+    List(list::Arguments),
+    /// Judge saved journals afresh
+    Report(report::Arguments),
+    #[command(hide = true)]
+    Worker(worker::Arguments),
+}
+
+impl Command {
+    pub fn execute(self) -> anyhow::Result<u8> {
+        match self {
+            Self::Run(arguments) => run::execute(&arguments),
+            Self::List(arguments) => Ok(list::execute(&arguments)),
+            Self::Report(arguments) => report::execute(&arguments),
+            Self::Worker(arguments) => worker::execute(arguments),
+        }
+    }
+}

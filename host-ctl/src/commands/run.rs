@@ -1,0 +1,134 @@
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::worker;
+use crate::journal::{self, Header, Journal};
+use crate::judge::judge;
+use crate::output::{Format, Presentation, note};
+use crate::plan::{Plan, Profile, Setting};
+use crate::report::{Report, Verdict};
+use crate::run::{Pool, Run, Stop};
+use crate::sim::Fault;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// How thorough to be [default: standard]
+    #[arg(long, value_enum, ignore_case = true)]
+    profile: Option<Profile>,
+    /// Run only the checks that match, such as gpu.hbm or 'gpu.h*'
+    #[arg(long = "check", value_name = "GLOB")]
+    checks: Vec<String>,
+    /// Test only these GPUs: by label, index, PCI address, UUID or serial number
+    #[arg(long = "gpu", value_name = "SEL", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// A TOML file of expected hardware, parameters and limits
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Set any key of a plan, such as gpu.memory.tests=bit-fade
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = Setting::from_flag)]
+    settings: Vec<Setting>,
+    /// Varies the patterns, and the simulator's noise [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The node's name in the report, and its journal's [default: the host name]
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    node: Option<String>,
+    /// The journal's folder [default: a new one under rackqual-results]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Test GPUs even if other processes are using them, which may make those fail
+    #[arg(long)]
+    force: bool,
+    /// Test a built-in simulated node instead of this one
+    #[arg(long)]
+    simulate: bool,
+    /// Give the simulated node a fault; `rackqual list` shows the kinds
+    #[arg(long = "fault", value_name = "KIND@DEVICE", requires = "simulate", value_delimiter = ',', value_parser = Fault::parse)]
+    faults: Vec<Fault>,
+    #[command(flatten)]
+    presentation: Presentation,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8> {
+    let plan = Plan::new(&settings(arguments)?)?;
+    let stop = Stop::on_signals()?;
+    let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    let mut journal = open_journal(arguments, &plan, seed)?;
+
+    let worker = worker::Arguments {
+        simulate: arguments.simulate.then_some(seed),
+        faults: arguments.faults.clone(),
+    };
+    // Dropped last, so that the report is out before any wait for a slow worker.
+    let mut pool = Pool::new(worker.command_line());
+    let run = Run { plan: &plan, gpu_selectors: &arguments.gpus, force: arguments.force, stop };
+    if let Err(error) = run.execute(&mut pool, &mut journal) {
+        journal.discard();
+        return Err(error);
+    }
+
+    let report = Report::new(vec![judge(&journal.history)]);
+    if journal.history.unavailable.is_some() && report.verdict == Verdict::Inconclusive {
+        for finding in report.results.iter().flatten().flat_map(|result| &result.findings) {
+            note(format_args!("rackqual: {}. {}", finding.message, finding.code.action()));
+        }
+        if arguments.presentation.format == Format::Text {
+            return Ok(report.verdict.exit_status());
+        }
+    } else if let Some(error) = &journal.error {
+        note(format_args!("rackqual: {error}"));
+    } else {
+        note(format_args!("Journal: {}", journal.path.display()));
+    }
+    Ok(arguments.presentation.present(&report))
+}
+
+fn settings(arguments: &Arguments) -> Result<Vec<Setting>> {
+    let mut settings = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
+    settings.extend(arguments.settings.iter().cloned());
+    settings.extend(
+        arguments.profile.map(|profile| Setting::new("profile", &profile.to_string(), "--profile")),
+    );
+    if !arguments.checks.is_empty() {
+        settings.push(Setting::new("checks", &arguments.checks.join(","), "--check"));
+    }
+    Ok(settings)
+}
+
+fn open_journal(arguments: &Arguments, plan: &Plan, seed: u64) -> Result<Journal> {
+    let node = match &arguments.node {
+        Some(name) => name.clone(),
+        None if arguments.simulate => "simulated".into(),
+        None => node_name(&rustix::system::uname().nodename().to_string_lossy())?,
+    };
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let fresh = || {
+        Path::new("rackqual-results").join(format!(
+            "{}-{}",
+            started.replace(':', ""),
+            std::process::id()
+        ))
+    };
+    let folder = arguments.out.clone().unwrap_or_else(fresh);
+    let header = Header {
+        rackqual_journal: journal::FORMAT,
+        program: env!("CARGO_PKG_VERSION").into(),
+        node,
+        started,
+        simulated: arguments.simulate,
+        seed,
+        plan: plan.terms.clone(),
+    };
+    Journal::create(&folder, header)
+}
+
+fn node_name(name: &str) -> Result<String> {
+    let fits =
+        (1..=200).contains(&name.len()) && !name.contains(|c: char| c == '/' || c.is_control());
+    ensure!(fits, "a node's name is 1 to 200 bytes, with no slash or control character");
+    Ok(name.into())
+}

@@ -1,0 +1,64 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{FORMAT, History, Line};
+
+const MAX_LINE_BYTES: u64 = 4 << 20;
+
+pub fn read(path: &Path) -> Result<History> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut file = BufReader::new(file);
+    let mut history = None;
+    let mut line = Vec::new();
+    for number in 1u64.. {
+        let place = || format!("{}:{number}", path.display());
+        line.clear();
+        if file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).with_context(place)? == 0
+        {
+            break;
+        }
+        ensure!(
+            (line.len() as u64) < MAX_LINE_BYTES,
+            "{}: the line is over the limit of 4 MiB",
+            place()
+        );
+        if !line.trim_ascii().is_empty() {
+            take_line(&mut history, &line).with_context(place)?;
+        }
+    }
+    history.with_context(|| format!("{} is empty", path.display()))
+}
+
+fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Version {
+        rackqual_journal: u32,
+    }
+
+    let Some(history) = history else {
+        let version = parse::<Version>(line).context("not a rackqual journal")?.rackqual_journal;
+        ensure!(
+            version <= FORMAT,
+            "this journal is format {version}; this rackqual reads up to {FORMAT}"
+        );
+        *history = Some(History::new(parse(line)?)?);
+        return Ok(());
+    };
+    match parse::<Line>(line) {
+        Ok(line) => history.apply(line.at, line.event),
+        // The writer was cut off in the middle of this line.
+        Err(_) if !line.ends_with(b"\n") && history.end.is_none() => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
+    // To the parser, every line is line 1.
+    serde_json::from_slice(line.trim_ascii_end())
+        .map_err(|error| anyhow!(error.to_string().replace("line 1 ", "")))
+}

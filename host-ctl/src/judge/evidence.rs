@@ -1,0 +1,120 @@
+//! Wrong bytes, wrong answers and jobs that did not end well. No later attempt undoes any of them.
+
+use rackqual_shared::wire::{Failure, FailureKind, Miscompare, Observation, WrongAnswers};
+
+use super::Case;
+use crate::catalogue::Code;
+use crate::journal::SetAside;
+use crate::report::Finding;
+use crate::units::Unit;
+
+/// When more SMs than this are wrong, the fault is in something that they share.
+const MOST_SMS_NAMED: usize = 4;
+
+pub fn findings(case: Case) -> Vec<Finding> {
+    let (mut in_memory, mut on_link, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    for observation in case.observations() {
+        match observation {
+            Observation::MemoryMiscompare(wrong) => in_memory.push(wrong),
+            Observation::LinkMiscompare(wrong) => on_link.push(wrong),
+            Observation::WrongAnswers(wrong) => answers.push(wrong),
+            _ => {}
+        }
+    }
+    let misplaced = in_memory.iter().any(|wrong| wrong.belongs_at.is_some());
+    let mut findings = Vec::new();
+    findings.extend(miscompare(
+        case,
+        if misplaced { Code::MemoryMisplaced } else { Code::MemoryMiscompare },
+        &in_memory,
+    ));
+    findings.extend(miscompare(case, Code::LinkMiscompare, &on_link));
+    findings.extend(wrong_answers(case, answers));
+    let first_failure = case.jobs().filter_map(|job| job.outcome.as_ref()?.as_ref().err());
+    for finding in first_failure.map(|failure| from_failure(case, failure)) {
+        if findings.iter().all(|earlier| earlier.code != finding.code) {
+            findings.push(finding);
+        }
+    }
+    findings
+}
+
+fn miscompare(case: Case, code: Code, all: &[&Miscompare]) -> Option<Finding> {
+    let wrong = all.iter().find(|wrong| wrong.belongs_at.is_some()).or(all.first())?;
+    let Miscompare { step, words, offset, expected, observed, bits, belongs_at } = wrong;
+    let plural = if *words == 1 { "" } else { "s, the first" };
+    let mut message = format!(
+        "{step} found {words} wrong word{plural} at offset {offset:#x}: read {observed:#018x}, expected {expected:#018x}"
+    );
+    message += &match belongs_at {
+        Some(home) => format!(" (that is the word for offset {home:#x})"),
+        None => format!(" (wrong bits {bits:#x})"),
+    };
+    if all.len() > 1 {
+        message += &format!("; {} more steps failed too", all.len() - 1);
+    }
+    Some(case.finding(code, message))
+}
+
+fn wrong_answers(case: Case, mut all: Vec<&WrongAnswers>) -> Vec<Finding> {
+    all.sort_by_key(|wrong| wrong.sm);
+    all.dedup_by_key(|wrong| wrong.sm);
+    let describe = |WrongAnswers { step, count, input, expected, observed, .. }: &WrongAnswers| {
+        let plural = if *count == 1 { "" } else { "s" };
+        format!(
+            "the {step} gave {count} wrong answer{plural}: {observed} for input {input}, expected {expected}"
+        )
+    };
+    if all.len() > MOST_SMS_NAMED {
+        let message = format!("{} SMs were wrong; on the first, {}", all.len(), describe(all[0]));
+        return vec![case.finding(Code::WrongAnswer, message)];
+    }
+    let blame = |wrong: &WrongAnswers| {
+        let part = wrong.sm.map(|sm| format!("/sm{sm}")).unwrap_or_default();
+        Finding::new(Code::WrongAnswer, &format!("{}{part}", case.gpu.name), describe(wrong))
+    };
+    all.into_iter().map(blame).collect()
+}
+
+fn from_failure(case: Case, failure: &Failure) -> Finding {
+    let code = match failure.kind {
+        FailureKind::DeviceFault => Code::DeviceFault,
+        FailureKind::OutOfMemory => Code::MemoryHeld,
+        FailureKind::Software => Code::SoftwareError,
+        FailureKind::Hang => Code::Hang,
+        FailureKind::WorkerDied => Code::WorkerDied,
+    };
+    case.finding(code, format!("{}: {}", case.check.id, failure.detail))
+}
+
+pub fn why_unfinished(case: Case) -> Finding {
+    match case.history.set_aside.get(&case.gpu.name) {
+        Some(SetAside::InUse(users)) => {
+            let held = Unit::Bytes.show(users.memory_bytes as f64);
+            let message = format!(
+                "left alone, with {} other processes listed and {held} of memory in use",
+                users.processes
+            );
+            case.finding(Code::GpuInUse, message)
+        }
+        Some(SetAside::CannotOpen(failure)) => Finding {
+            message: format!("could not be opened: {failure}"),
+            ..from_failure(case, failure)
+        },
+        Some(SetAside::KeepsHanging) => {
+            case.finding(Code::NotFinished, "its other checks were dropped after it hung twice")
+        }
+        Some(SetAside::WorkerWillNotDie) => case
+            .finding(Code::WorkerStuck, "its worker outlived SIGKILL, so nothing more ran on it"),
+        None => case.finding(
+            Code::NotFinished,
+            match case.jobs().find(|job| job.outcome.is_none()) {
+                Some(_) => format!("{} was still running", case.check.id),
+                None if case.history.end == Some(None) => {
+                    format!("{} did not give all its figures", case.check.id)
+                }
+                None => "not every check had run".into(),
+            },
+        ),
+    }
+}

@@ -1,0 +1,192 @@
+//! Each figure against its limit.
+
+use std::collections::BTreeMap;
+
+use rackqual_shared::wire::{self, Observation};
+
+use super::{Case, link, missed};
+use crate::catalogue::{Code, Metric, Rule};
+use crate::plan::Limit;
+use crate::report::{AppliedLimit, Finding, JudgedMetric, Layer, MetricStatus, SeriesReport};
+use crate::stats::Sorted;
+use crate::units::Unit;
+
+/// Healthy GPUs of one model differ by about 2% in memory rate.
+const PEER_FLOOR: f64 = 0.9;
+/// With one peer there is no telling which of the two is odd.
+const LEAST_PEERS: usize = 2;
+
+pub fn judge(case: Case) -> Vec<JudgedMetric> {
+    let judge = |metric: &'static Metric| {
+        let measured = best(case, metric)?;
+        let peak = peak(case, metric.rule);
+        let limit = limit(case, metric, peak);
+        Some(JudgedMetric {
+            name: &metric.name,
+            value: measured.value,
+            unit: metric.unit,
+            status: match &limit {
+                None => MetricStatus::Unjudged,
+                Some(limit) if meets(metric.unit, measured.value, limit) => MetricStatus::Met,
+                Some(_) => MetricStatus::Missed,
+            },
+            limit,
+            spread: measured.spread,
+            peak,
+            share_of_peak: peak.map(|peak| measured.value / peak),
+            counts: match metric.rule {
+                Rule::Memory { payload, .. } => Some(if payload { "payload" } else { "traffic" }),
+                _ => None,
+            },
+            series: series(case, metric),
+        })
+    };
+    case.check.metrics.iter().filter_map(judge).collect()
+}
+
+fn attempts<'a>(case: Case<'a>, name: &'a str) -> impl Iterator<Item = &'a wire::Metric> {
+    case.observations().filter_map(move |observation| match observation {
+        Observation::Metric(measured) if measured.name == name => Some(measured),
+        _ => None,
+    })
+}
+
+/// A disturbance can only make a figure worse, so the best attempt is the hardware's.
+fn best<'a>(case: Case<'a>, metric: &'a Metric) -> Option<&'a wire::Metric> {
+    let sign = if metric.unit.lower_is_better() { -1.0 } else { 1.0 };
+    attempts(case, &metric.name).max_by(|a, b| (sign * a.value).total_cmp(&(sign * b.value)))
+}
+
+fn series(case: Case, metric: &Metric) -> Option<SeriesReport> {
+    let mut points = BTreeMap::new();
+    for observation in case.observations() {
+        if let Observation::Series(part) = observation
+            && part.name == metric.name.as_str()
+        {
+            points.extend(part.points.iter().copied());
+        }
+    }
+    let by = metric.axis.filter(|_| !points.is_empty())?;
+    Some(SeriesReport { by, points: points.into_iter().collect() })
+}
+
+fn peak(case: Case, rule: Rule) -> Option<f64> {
+    match rule {
+        Rule::Link { .. } => link::peak(case),
+        Rule::Memory { payload, .. } => {
+            Some(case.gpu.info.memory_peak()? / if payload { 2.0 } else { 1.0 })
+        }
+        Rule::Unjudged | Rule::Coverage { .. } => None,
+    }
+}
+
+fn meets(unit: Unit, value: f64, limit: &AppliedLimit) -> bool {
+    if unit.lower_is_better() { value <= limit.value } else { value >= limit.value }
+}
+
+fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<AppliedLimit> {
+    let bound = if metric.unit.lower_is_better() { "max" } else { "min" };
+    let applied = |value, layer, source| AppliedLimit { value, bound, layer, source };
+    let of_peak = |share: f64| {
+        let peak = peak?;
+        let source = format!("{:.0}% of the {} peak", share * 100.0, metric.unit.show(peak));
+        Some(applied(share * peak, Layer::Derived, source))
+    };
+    if let Some(own) = case.history.header.plan.limits.0.get(&metric.name) {
+        let value = match own.limit {
+            Limit::Off => return None,
+            Limit::Value(value) => value,
+            Limit::ShareOfPeak(share) => share * peak?,
+        };
+        return Some(applied(value, Layer::Override, format!("set at {}", own.source)));
+    }
+    match metric.rule {
+        Rule::Unjudged | Rule::Memory { floor: None, .. } => None,
+        Rule::Coverage { floor, .. } => {
+            Some(applied(floor, Layer::Absolute, "the least that counts as tested".into()))
+        }
+        Rule::Link { floor, contended: false } => of_peak(floor),
+        Rule::Link { floor, contended: true } => of_peak(floor / link::sharers(case) as f64),
+        Rule::Memory { floor: Some(floor), .. } => {
+            let peers = peer_median(case, metric).map(|median| {
+                let source = format!(
+                    "{:.0}% of its peers' {}",
+                    PEER_FLOOR * 100.0,
+                    metric.unit.show(median)
+                );
+                applied(PEER_FLOOR * median, Layer::Peers, source)
+            });
+            of_peak(floor).into_iter().chain(peers).max_by(|a, b| a.value.total_cmp(&b.value))
+        }
+    }
+}
+
+fn peer_median(case: Case, metric: &'static Metric) -> Option<f64> {
+    let peers = case
+        .history
+        .selected()
+        .filter(|gpu| gpu.name != case.gpu.name && gpu.info.model == case.gpu.info.model);
+    let values: Vec<f64> =
+        peers.filter_map(|gpu| Some(best(Case { gpu, ..case }, metric)?.value)).collect();
+    (values.len() >= LEAST_PEERS).then(|| Sorted::new(values))?.map(|values| values.median())
+}
+
+/// One finding for all the metrics that miss for one reason, told by the first of them.
+pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
+    let mut groups: BTreeMap<Code, Vec<&JudgedMetric>> = BTreeMap::new();
+    for metric in missed(metrics) {
+        let code = match case.rule(metric) {
+            Rule::Link { .. } => Code::LinkSlow,
+            Rule::Memory { .. } => Code::HbmSlow,
+            Rule::Coverage { shortfall, .. } => shortfall,
+            Rule::Unjudged => Code::LimitMissed,
+        };
+        groups.entry(code).or_default().push(metric);
+    }
+    let describe = |(code, group): (Code, Vec<&JudgedMetric>)| {
+        let (first, limit) = (group[0], group[0].limit.as_ref()?);
+        let mut message = format!("{} ({})", against(first, first.value, limit), limit.source);
+        if let tries @ 2.. = attempts(case, first.name).count() {
+            message += &format!(", at best in {tries} tries");
+        }
+        if group.len() > 1 {
+            message += &format!("; {} more figures miss too", group.len() - 1);
+        }
+        Some(case.finding(code, message).by(limit.layer))
+    };
+    let mut findings: Vec<Finding> = groups.into_iter().filter_map(describe).collect();
+    if findings.is_empty() {
+        findings.extend(metrics.iter().find_map(|metric| recovered(case, metric)));
+    }
+    let wants_peak = |metric: &&JudgedMetric| {
+        matches!(case.rule(metric), Rule::Link { .. } | Rule::Memory { .. })
+    };
+    if let Some(metric) = metrics
+        .iter()
+        .filter(wants_peak)
+        .find(|metric| metric.peak.is_none() && metric.limit.is_none())
+    {
+        findings.push(
+            case.finding(Code::PeakUnknown, format!("{} and its like are unjudged", metric.name)),
+        );
+    }
+    findings
+}
+
+fn recovered(case: Case, metric: &JudgedMetric) -> Option<Finding> {
+    let limit = metric.limit.as_ref()?;
+    let dip =
+        attempts(case, metric.name).find(|attempt| !meets(metric.unit, attempt.value, limit))?;
+    let message = format!(
+        "{}, and then {}",
+        against(metric, dip.value, limit),
+        metric.unit.show(metric.value)
+    );
+    Some(case.finding(Code::Recovered, message))
+}
+
+fn against(metric: &JudgedMetric, value: f64, limit: &AppliedLimit) -> String {
+    let side = if metric.unit.lower_is_better() { "most" } else { "least" };
+    let [value, limit] = [value, limit.value].map(|value| metric.unit.show(value));
+    format!("{} was {value}, expected at {side} {limit}", metric.name)
+}

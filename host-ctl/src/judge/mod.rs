@@ -1,0 +1,198 @@
+//! From a history to a verdict. A pure function: the same journal always gives the same report.
+
+mod evidence;
+mod inventory;
+mod link;
+mod metrics;
+
+use rackqual_shared::wire::{Observation, Work};
+
+use crate::catalogue::{
+    self, Check, Code, Effect, HOST_COPY, INVENTORY, Presence, Rule, memory_test_metric,
+};
+use crate::journal::{Device, History, JobHistory};
+use crate::plan::Expect;
+use crate::report::{CheckResult, Finding, JudgedMetric, MetricStatus, NodeReport, Verdict};
+
+/// Findings that a passing disturbance can cause, and that are measured again before they count.
+const DOUBTFUL: [Code; 5] =
+    [Code::LinkSlow, Code::LinkNarrow, Code::LinkDowngraded, Code::HbmSlow, Code::LimitMissed];
+
+pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
+    let header = &history.header;
+    let mut results: Vec<CheckResult> = cases(history).map(|case| case.judge()).collect();
+    let findings = inventory::findings(history);
+    if !findings.is_empty() || header.plan.expect != Expect::default() {
+        results.push(result(history, INVENTORY, "node", findings));
+    }
+    let nvml_error = history.host.iter().filter_map(|host| host.nvml_error.as_ref());
+    let node = NodeReport {
+        name: header.node.clone(),
+        verdict: results.iter().map(|result| result.status).max().unwrap_or(Verdict::Inconclusive),
+        simulated: header.simulated,
+        program: header.program.clone(),
+        started: header.started.clone(),
+        seconds: history.seconds,
+        profile: header.plan.profile,
+        seed: header.seed,
+        host: history.host.clone(),
+        devices: history.gpus.clone(),
+        overrides: header.plan.overrides.clone(),
+        unavailable: nvml_error
+            .map(|error| {
+                format!("NVML, and with it serial numbers and the check for other users ({error})")
+            })
+            .collect(),
+    };
+    (node, results)
+}
+
+/// A result that should be measured again.
+pub struct Doubt {
+    pub device: String,
+    pub check: &'static Check,
+    /// The doubt is about the part of the check that all GPUs run together.
+    pub contended: bool,
+}
+
+pub fn doubts(history: &History) -> Vec<Doubt> {
+    let mut doubts = Vec::new();
+    for case in cases(history) {
+        let result = case.assess();
+        if result.findings.iter().any(|finding| DOUBTFUL.contains(&finding.code)) {
+            let contended = |metric: &JudgedMetric| {
+                matches!(case.rule(metric), Rule::Link { contended: true, .. })
+            };
+            let (together, alone): (Vec<_>, Vec<_>) =
+                missed(&result.metrics).partition(|metric| contended(metric));
+            let bad_link = result.findings.iter().any(|finding| link::is_degraded(finding.code));
+            for (contended, doubted) in
+                [(false, bad_link || !alone.is_empty()), (true, !together.is_empty())]
+            {
+                doubts.extend(doubted.then(|| Doubt {
+                    device: case.gpu.name.clone(),
+                    check: case.check,
+                    contended,
+                }));
+            }
+        }
+    }
+    doubts
+}
+
+fn cases(history: &History) -> impl Iterator<Item = Case<'_>> {
+    history.selected().flat_map(move |gpu| {
+        let checks = history.header.plan.checks.iter().filter_map(|id| catalogue::check(id));
+        checks.map(move |check| Case { history, gpu, check })
+    })
+}
+
+fn result(
+    history: &History,
+    check: &'static str,
+    device: &str,
+    findings: Vec<Finding>,
+) -> CheckResult {
+    CheckResult {
+        node: history.header.node.clone(),
+        check,
+        device: device.into(),
+        status: Verdict::of(&findings),
+        simulated: history.header.simulated,
+        attempts: 1,
+        metrics: Vec::new(),
+        findings,
+        link: None,
+        host_buffer: None,
+    }
+}
+
+fn missed(metrics: &[JudgedMetric]) -> impl Iterator<Item = &JudgedMetric> {
+    metrics.iter().filter(|metric| metric.status == MetricStatus::Missed)
+}
+
+/// One check on one GPU, over all its attempts.
+#[derive(Clone, Copy)]
+struct Case<'a> {
+    history: &'a History,
+    gpu: &'a Device,
+    check: &'static Check,
+}
+
+impl<'a> Case<'a> {
+    fn jobs(self) -> impl Iterator<Item = &'a JobHistory> {
+        self.history.jobs_of(self.check.id, &self.gpu.name)
+    }
+
+    fn observations(self) -> impl Iterator<Item = &'a Observation> {
+        self.jobs().flat_map(|job| &job.observations)
+    }
+
+    fn rule(self, metric: &JudgedMetric) -> Rule {
+        self.check.metric(metric.name).map_or(Rule::Unjudged, |metric| metric.rule)
+    }
+
+    fn finding(self, code: Code, message: impl Into<String>) -> Finding {
+        Finding::new(code, &self.gpu.name, message)
+    }
+
+    fn judge(self) -> CheckResult {
+        let mut result = self.assess();
+        // A run that was cut short may never have got to its second look.
+        let looked_twice = self.jobs().any(|job| job.attempt > 1 && job.outcome.is_some());
+        if self.history.end != Some(None) && !looked_twice {
+            for finding in
+                result.findings.iter_mut().filter(|finding| DOUBTFUL.contains(&finding.code))
+            {
+                *finding = self
+                    .finding(Code::NotFinished, format!("not measured again: {}", finding.message));
+            }
+        }
+        result.status = Verdict::of(&result.findings);
+        result
+    }
+
+    fn assess(self) -> CheckResult {
+        let metrics = metrics::judge(self);
+        let mut findings = evidence::findings(self);
+        let (link, host_buffer) = match self.check.id {
+            HOST_COPY => link::judge(self, &metrics, &mut findings),
+            _ => (None, None),
+        };
+        // A link that trained low is the cause, and its rates only the symptom.
+        if !findings.iter().any(|finding| link::is_degraded(finding.code)) {
+            findings.extend(metrics::findings(self, &metrics));
+        }
+        let explained = findings.iter().any(|finding| {
+            finding.code.effect() >= Effect::Inconclusive && !DOUBTFUL.contains(&finding.code)
+        });
+        if !explained && !self.is_complete(&metrics) {
+            findings.push(evidence::why_unfinished(self));
+        }
+        CheckResult {
+            attempts: self.jobs().map(|job| job.attempt).max().unwrap_or(0),
+            metrics,
+            link,
+            host_buffer,
+            ..result(self.history, self.check.id, &self.gpu.name, findings)
+        }
+    }
+
+    fn is_complete(self, metrics: &[JudgedMetric]) -> bool {
+        let chosen = |name: &str| {
+            self.jobs().any(|job| match &job.work {
+                Work::Memory(memory) => {
+                    memory.tests.iter().any(|&test| memory_test_metric(test) == name)
+                }
+                _ => false,
+            })
+        };
+        let mut required = self.check.metrics.iter().filter(|metric| match metric.presence {
+            Presence::Always => true,
+            Presence::WithTma => self.gpu.info.has_tma(),
+            Presence::IfChosen => chosen(&metric.name),
+        });
+        self.jobs().all(|job| job.outcome.is_some())
+            && required.all(|required| metrics.iter().any(|metric| metric.name == required.name))
+    }
+}

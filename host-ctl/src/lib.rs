@@ -1,0 +1,32 @@
+//! The rackqual controller. Data flows one way:
+//! plan -> jobs -> workers -> events -> journal -> judge -> report.
+
+#![forbid(unsafe_code)]
+
+mod catalogue;
+mod commands;
+mod journal;
+mod judge;
+mod names;
+mod output;
+mod plan;
+mod report;
+mod run;
+mod sim;
+mod stats;
+mod units;
+mod worker;
+mod workloads;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const BAD_USAGE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    ExitCode::from(commands::Command::parse().execute().unwrap_or_else(|error| {
+        output::note(format_args!("rackqual: {error:#}"));
+        BAD_USAGE
+    }))
+}

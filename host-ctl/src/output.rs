@@ -1,0 +1,69 @@
+//! Standard output and error, neither of which may panic when it is closed or full.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use crate::report::{Look, Report, Verdict, printable, render_text};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Presentation {
+    /// The report's format
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    /// Show every GPU's and every SM's figures in the text report, not only the worst
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+impl Presentation {
+    /// Prints the report and gives the exit status.
+    pub fn present(&self, report: &Report) -> u8 {
+        let delivered = match self.format {
+            Format::Text => print(&render_text(
+                report,
+                Look { colour: console::colors_enabled(), verbose: self.verbose },
+            )),
+            Format::Json => print_json(report),
+        };
+        report.verdict.max(delivered).exit_status()
+    }
+}
+
+/// One line on stderr.
+pub fn note(line: impl Display) {
+    let _nowhere_left_to_say_so =
+        io::stderr().write_all((printable(&line.to_string()) + "\n").as_bytes());
+}
+
+/// Output that was lost is inconclusive, unless its reader chose to stop reading.
+pub fn print(text: &str) -> Verdict {
+    deliver(|stdout| stdout.write_all(text.as_bytes()))
+}
+
+pub fn print_json(value: &impl Serialize) -> Verdict {
+    deliver(|stdout| {
+        serde_json::to_writer_pretty(&mut *stdout, value)?;
+        writeln!(stdout)
+    })
+}
+
+fn deliver(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Verdict {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            note(format_args!("rackqual: cannot write to standard output: {error}"));
+            Verdict::Inconclusive
+        }
+        _ => Verdict::Pass,
+    }
+}

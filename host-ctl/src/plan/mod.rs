@@ -1,0 +1,200 @@
+//! What a run will do: a profile, changed by a plan file and then by the command line.
+
+mod limits;
+mod select;
+mod settings;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+pub use limits::{Limit, Limits};
+pub use select::select_gpus;
+use serde::{Deserialize, Serialize};
+pub use settings::Setting;
+
+use crate::catalogue::{CHECKS, Check, Parameter, Parameters};
+use crate::{names, units};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profile {
+    /// Every check, briefly
+    Quick,
+    /// More samples, and most of the memory tests
+    #[default]
+    Standard,
+}
+
+/// The part of a plan that the judge needs, and that a journal therefore keeps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub profile: Profile,
+    pub checks: Vec<String>,
+    pub expect: Expect,
+    pub limits: Limits,
+    /// Everything that was changed from the profile, as it was written.
+    pub overrides: Vec<Setting>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expect {
+    pub gpus: Option<u32>,
+    pub model: Option<String>,
+    pub memory_bytes: Option<u64>,
+    pub sms: Option<u32>,
+    pub pcie_generation: Option<u8>,
+    pub pcie_width: Option<u8>,
+}
+
+pub struct Plan {
+    pub terms: Terms,
+    pub parameters: Parameters,
+    /// How long a worker may be silent. `None` leaves it to the kind of node.
+    pub deadline: Option<Duration>,
+}
+
+type Setter = fn(&mut Plan, &str) -> Result<()>;
+
+const KEYS: &[(&str, Setter)] = &[
+    ("version", |_, text| check_version(text)),
+    // Read before the rest, since it gives their defaults.
+    ("profile", |_, text| parse_profile(text).map(drop)),
+    ("checks", |plan, text| {
+        let ids = CHECKS.each_ref().map(|check| check.id);
+        let chosen = names::choose("check", text, &ids)?;
+        plan.terms.checks = chosen.into_iter().map(|index| ids[index].to_owned()).collect();
+        Ok(())
+    }),
+    ("deadline", |plan, text| {
+        let deadline = units::duration(text)?;
+        ensure!((1..=3600).contains(&deadline.as_secs()), "`{text}` is not from 1s to 1h");
+        plan.deadline = Some(deadline);
+        Ok(())
+    }),
+    ("expect.gpus", |plan, text| {
+        units::count(text, 1, 1024).map(|count| plan.terms.expect.gpus = Some(count))
+    }),
+    ("expect.model", |plan, text| {
+        ensure!(!text.is_empty(), "the model is empty");
+        plan.terms.expect.model = Some(text.to_owned());
+        Ok(())
+    }),
+    ("expect.memory", |plan, text| {
+        let bytes = units::size(text)?;
+        ensure!(bytes >= 1 << 20, "`{text}` needs its unit, such as 80 GB");
+        plan.terms.expect.memory_bytes = Some(bytes);
+        Ok(())
+    }),
+    ("expect.sms", |plan, text| {
+        units::count(text, 1, 1024).map(|count| plan.terms.expect.sms = Some(count))
+    }),
+    ("expect.pcie_generation", |plan, text| {
+        let number = text.to_lowercase().replace("gen", "");
+        let generation = units::count(number.trim().trim_end_matches(".0"), 1, 7)?;
+        plan.terms.expect.pcie_generation = Some(generation.try_into()?);
+        Ok(())
+    }),
+    ("expect.pcie_width", |plan, text| {
+        plan.terms.expect.pcie_width =
+            Some(units::count(text.trim_start_matches(['x', 'X']), 1, 32)?.try_into()?);
+        Ok(())
+    }),
+];
+
+impl Plan {
+    /// A later setting wins over an earlier one.
+    pub fn new(settings: &[Setting]) -> Result<Self> {
+        let profile = match settings.iter().rfind(|setting| setting.is("profile")) {
+            Some(setting) => parse_profile(&setting.value).with_context(|| setting.place())?,
+            None => Profile::default(),
+        };
+        let checks = CHECKS.iter().map(|check| check.id.to_owned()).collect();
+        let terms = Terms { profile, checks, ..Terms::default() };
+        let mut plan = Self { terms, parameters: Parameters::default(), deadline: None };
+        for (_, parameter) in parameters() {
+            (parameter.set)(&mut plan.parameters, parameter.default(profile))?;
+        }
+        for setting in settings {
+            plan.apply(setting).with_context(|| setting.place())?;
+        }
+        Ok(plan)
+    }
+
+    fn apply(&mut self, setting: &Setting) -> Result<()> {
+        let key = names::plain(&setting.key);
+        let bare = key.strip_prefix("parameters.").unwrap_or(&key);
+        if let Some(glob) = key.strip_prefix("limits.") {
+            self.terms.limits.set(glob, setting)?;
+        } else if let Some((_, set)) = KEYS.iter().find(|(name, _)| *name == key) {
+            set(self, &setting.value)?;
+        } else if let Some((_, parameter)) =
+            parameters().find(|(name, _)| names::plain(name) == bare)
+        {
+            (parameter.set)(&mut self.parameters, &setting.value)?;
+        } else {
+            let prefix = if bare == key { "" } else { "parameters." };
+            let mut valid: Vec<String> = KEYS.iter().map(|(name, _)| (*name).to_owned()).collect();
+            valid.extend(parameters().map(|(name, _)| format!("{prefix}{name}")));
+            valid.extend(limits::names().iter().map(|name| format!("limits.{name}")));
+            return Err(names::unknown("key", &setting.key, &valid));
+        }
+        if !["version", "profile", "checks"].contains(&key.as_str()) {
+            self.terms.overrides.push(setting.clone());
+        }
+        Ok(())
+    }
+
+    pub fn checks(&self) -> impl Iterator<Item = &'static Check> {
+        CHECKS.iter().filter(|check| self.terms.checks.iter().any(|id| id == check.id))
+    }
+}
+
+impl Terms {
+    /// Takes the limits of another plan in preference to these.
+    pub fn adopt_limits(&mut self, other: &Terms) {
+        self.limits.0.extend(other.limits.0.clone());
+        self.overrides.extend(other.overrides.iter().filter(|setting| setting.is_limit()).cloned());
+    }
+}
+
+impl Parameter {
+    pub fn default(&self, profile: Profile) -> &'static str {
+        match profile {
+            Profile::Quick => self.quick,
+            Profile::Standard => self.standard,
+        }
+    }
+}
+
+fn parameters() -> impl Iterator<Item = (String, &'static Parameter)> {
+    CHECKS.iter().flat_map(|check| {
+        check
+            .parameters
+            .iter()
+            .map(|parameter| (format!("{}.{}", check.id, parameter.name), parameter))
+    })
+}
+
+fn parse_profile(text: &str) -> Result<Profile> {
+    let all = Profile::value_variants();
+    let names: Vec<String> = all.iter().map(Profile::to_string).collect();
+    Ok(all[names::position("profile", text, &names)?])
+}
+
+impl std::fmt::Display for Profile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(std::fmt::Error)?.get_name())
+    }
+}
+
+fn check_version(text: &str) -> Result<()> {
+    let version = units::count(text, 1, u32::MAX)?;
+    ensure!(
+        version <= FORMAT,
+        "this plan is version {version}; this rackqual reads up to {FORMAT}"
+    );
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! `--gpu`: a label, an index, a PCI address, a UUID or a serial number.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use rackqual_shared::wire::GpuInfo;
+
+use crate::names::{self, gpu_label};
+
+/// No selector chooses every GPU.
+pub fn select_gpus(selectors: &[String], gpus: &[GpuInfo]) -> Result<BTreeSet<usize>> {
+    if selectors.is_empty() {
+        return Ok((0..gpus.len()).collect());
+    }
+    let mut owners = Vec::new();
+    let mut aliases = Vec::new();
+    for (index, gpu) in gpus.iter().enumerate() {
+        let known =
+            [gpu_label(index), gpu.pci_address.to_string(), gpu.uuid.to_string(), "all".into()];
+        aliases.extend(known.into_iter().chain(gpu.serial.as_ref().map(ToString::to_string)));
+        owners.resize(aliases.len(), index);
+    }
+    let mut chosen = BTreeSet::new();
+    for selector in selectors.iter().map(|selector| selector.trim()) {
+        ensure!(!selector.is_empty(), "no GPU is named");
+        let selector = match selector.parse::<u16>() {
+            Ok(index) => gpu_label(index.into()),
+            Err(_) => pci_address(selector).unwrap_or_else(|| selector.into()),
+        };
+        chosen.extend(
+            names::matches("GPU", &selector, &aliases)?.into_iter().map(|alias| owners[alias]),
+        );
+    }
+    Ok(chosen)
+}
+
+/// lspci leaves the domain out, and nvidia-smi gives it eight digits.
+fn pci_address(text: &str) -> Option<String> {
+    let text = text.strip_suffix(".0").unwrap_or(text);
+    let parts: Option<Vec<u32>> =
+        text.split(':').map(|part| u32::from_str_radix(part, 16).ok()).collect();
+    match parts?[..] {
+        [bus, device] => Some(format!("0000:{bus:02x}:{device:02x}.0")),
+        [domain, bus, device] => Some(format!("{domain:04x}:{bus:02x}:{device:02x}.0")),
+        _ => None,
+    }
+}

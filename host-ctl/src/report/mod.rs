@@ -1,0 +1,227 @@
+//! What the judge concluded. These types are the JSON report, so their keys never change.
+
+mod table;
+mod text;
+
+use rackqual_shared::wire::{Host, Link, Placement, Spread};
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+pub use table::{printable, table};
+pub use text::{Look, render_text};
+
+use crate::catalogue::{Axis, Code, Effect};
+use crate::journal::Device;
+use crate::plan::{Profile, Setting};
+use crate::units::Unit;
+
+#[derive(Serialize)]
+pub struct Report {
+    schema: u32,
+    pub verdict: Verdict,
+    pub simulated: bool,
+    pub nodes: Vec<NodeReport>,
+    #[serde(serialize_with = "flat")]
+    pub results: Vec<Vec<CheckResult>>,
+}
+
+/// `results` holds a list for each of `nodes`.
+fn flat<S: Serializer>(results: &[Vec<CheckResult>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(results.iter().flatten())
+}
+
+impl Report {
+    pub fn new(judged: Vec<(NodeReport, Vec<CheckResult>)>) -> Self {
+        let (nodes, results): (Vec<NodeReport>, _) = judged.into_iter().unzip();
+        Self {
+            schema: 1,
+            verdict: nodes.iter().map(|node| node.verdict).max().unwrap_or(Verdict::Inconclusive),
+            simulated: nodes.iter().any(|node| node.simulated),
+            nodes,
+            results,
+        }
+    }
+}
+
+/// A later one outranks an earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Inconclusive,
+    Fail,
+}
+
+impl Verdict {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Inconclusive => 3,
+        }
+    }
+
+    pub fn of(findings: &[Finding]) -> Self {
+        match findings.iter().map(|finding| finding.code.effect()).max() {
+            Some(Effect::Fail) => Self::Fail,
+            Some(Effect::Inconclusive) => Self::Inconclusive,
+            _ => Self::Pass,
+        }
+    }
+
+    /// The word for one check, which does not give a verdict on the node.
+    pub fn as_status(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Inconclusive => "error",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub verdict: Verdict,
+    pub simulated: bool,
+    pub program: String,
+    pub started: String,
+    pub seconds: f64,
+    pub profile: Profile,
+    pub seed: u64,
+    pub host: Option<Host>,
+    pub devices: Vec<Device>,
+    pub overrides: Vec<Setting>,
+    /// What could not be known.
+    pub unavailable: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct CheckResult {
+    pub node: String,
+    pub check: &'static str,
+    pub device: String,
+    #[serde(serialize_with = "status")]
+    pub status: Verdict,
+    pub simulated: bool,
+    pub attempts: u32,
+    pub metrics: Vec<JudgedMetric>,
+    pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<LinkReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_buffer: Option<HostBufferReport>,
+}
+
+fn status<S: Serializer>(verdict: &Verdict, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(verdict.as_status())
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct LinkReport {
+    pub under_load: Option<Link>,
+    pub expected: Option<Link>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct HostBufferReport {
+    pub bytes: u64,
+    pub cpu_cache_bytes: Option<u64>,
+    pub numa_node: Option<u32>,
+    pub share_on_node: Option<f64>,
+}
+
+impl From<Placement> for HostBufferReport {
+    fn from(placement: Placement) -> Self {
+        let (numa_node, share_on_node) = placement.node.unzip();
+        Self {
+            bytes: placement.bytes,
+            cpu_cache_bytes: placement.cache_bytes,
+            numa_node,
+            share_on_node,
+        }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct JudgedMetric {
+    pub name: &'static str,
+    pub value: f64,
+    pub unit: Unit,
+    pub status: MetricStatus,
+    pub limit: Option<AppliedLimit>,
+    pub spread: Option<Spread>,
+    /// In the metric's own terms: half the pin rate for a copy's payload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_of_peak: Option<f64>,
+    /// `payload` or `traffic`, for the rates of a GPU's memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counts: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub series: Option<SeriesReport>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MetricStatus {
+    Met,
+    Missed,
+    Unjudged,
+}
+
+#[derive(Clone, Serialize)]
+pub struct AppliedLimit {
+    pub value: f64,
+    /// `min` or `max`.
+    pub bound: &'static str,
+    pub layer: Layer,
+    pub source: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Layer {
+    Absolute,
+    Derived,
+    Peers,
+    Override,
+}
+
+#[derive(Clone, Serialize)]
+pub struct SeriesReport {
+    pub by: Axis,
+    pub points: Vec<(u64, f64)>,
+}
+
+#[derive(Clone)]
+pub struct Finding {
+    pub code: Code,
+    pub device: String,
+    pub message: String,
+    /// The kind of limit that a failure was judged by.
+    pub layer: Option<Layer>,
+}
+
+impl Finding {
+    pub fn new(code: Code, device: &str, message: impl Into<String>) -> Self {
+        let layer = (code.effect() == Effect::Fail).then_some(Layer::Absolute);
+        Self { code, device: device.into(), message: message.into(), layer }
+    }
+
+    pub fn by(self, layer: Layer) -> Self {
+        Self { layer: Some(layer), ..self }
+    }
+}
+
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut finding = serializer.serialize_struct("Finding", 6)?;
+        finding.serialize_field("code", &self.code)?;
+        finding.serialize_field("severity", self.code.effect().severity())?;
+        finding.serialize_field("device", &self.device)?;
+        finding.serialize_field("message", &self.message)?;
+        finding.serialize_field("action", self.code.action())?;
+        finding.serialize_field("layer", &self.layer)?;
+        finding.end()
+    }
+}

@@ -1,0 +1,230 @@
+//! A simulated GPU's operations, with the times that an H100 would take.
+
+use rackqual_gpu::{
+    Answers, Buffer, Chase, Engine, Gpu, Mismatch, Op, Outcome, Result, Span, Transfer, Turn,
+};
+use rackqual_shared::wire::{GpuInfo, Link, Placement};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::memory::Memory;
+use super::{FaultKind, LINK};
+
+/// A launch's cost, scaled down like the buffers.
+const LAUNCH_SECONDS: f64 = 2e-9;
+
+pub struct SimulatedGpu {
+    info: GpuInfo,
+    faults: Vec<FaultKind>,
+    memory: Memory,
+    random: Pcg64Mcg,
+    wrong_sm: Option<u32>,
+    clock: f64,
+    warm_ups: u32,
+}
+
+impl SimulatedGpu {
+    pub fn new(info: GpuInfo, faults: Vec<FaultKind>, seed: u64) -> Self {
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let sm = random.random_range(0..info.sm_count);
+        Self {
+            wrong_sm: faults.contains(&FaultKind::WrongAnswer).then_some(sm),
+            memory: Memory::new(&faults, &mut random),
+            info,
+            faults,
+            random,
+            clock: 0.0,
+            warm_ups: 0,
+        }
+    }
+
+    fn has(&self, fault: FaultKind) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    fn launch(&self) {
+        if self.has(FaultKind::WorkerCrash) {
+            let _unreachable = kill_process(getpid(), Signal::KILL);
+        }
+        while self.has(FaultKind::Hang) {
+            std::thread::park();
+        }
+    }
+
+    fn noisy(&mut self, seconds: f64, noise: f64) -> f64 {
+        seconds * (1.0 + self.random.random_range(-noise..noise))
+    }
+
+    fn link(&self) -> Link {
+        if self.has(FaultKind::NarrowLink) { Link { width: 8, ..LINK } } else { LINK }
+    }
+
+    fn link_seconds(&mut self, bytes: u64, efficiency: f64) -> f64 {
+        let slow =
+            self.has(FaultKind::SlowLink) || self.has(FaultKind::LinkDip) && self.warm_ups == 1;
+        let rate = self.link().bytes_per_second() * efficiency * if slow { 0.45 } else { 1.0 };
+        self.noisy(bytes as f64 / rate, 0.02)
+    }
+
+    fn memory_seconds(&mut self, traffic: u64, efficiency: f64) -> f64 {
+        let health = if self.has(FaultKind::SlowHbm) { 0.55 } else { 1.0 };
+        let rate = self.info.memory_peak().unwrap_or(1.0) * efficiency * health;
+        self.noisy(traffic as f64 / rate, 0.002)
+    }
+
+    fn copy(&mut self, engine: Engine, transfer: Transfer) -> Result<()> {
+        let mut bytes = self.memory.read(transfer.from)?.to_vec();
+        if self.has(FaultKind::LinkCorrupt)
+            && engine == Engine::Sm
+            && transfer.from.buffer == Buffer::Host
+        {
+            let middle = bytes.len() / 2;
+            bytes[middle] ^= 0x10;
+        }
+        self.memory.write(transfer.to, &bytes)
+    }
+
+    fn execute(&mut self, op: Op, both_ways: bool) -> Result<(f64, Option<Mismatch>)> {
+        let seconds = match op {
+            Op::Sweep(sweep) => {
+                let bytes = sweep.span.bytes;
+                let seconds = match (sweep.expect, sweep.write) {
+                    (Some(_), Some(_)) => self.memory_seconds(2 * bytes, 0.91),
+                    (Some(_), None) => self.memory_seconds(bytes, 0.965),
+                    (None, _) => self.memory_seconds(bytes, 0.985),
+                };
+                return Ok((seconds, self.memory.sweep(sweep)?));
+            }
+            Op::Copy(engine, transfer) => {
+                self.copy(engine, transfer)?;
+                let bytes = transfer.from.bytes;
+                match (transfer.from.buffer, transfer.to.buffer) {
+                    (Buffer::Host, _) => {
+                        self.link_seconds(bytes, if both_ways { 0.6 } else { 0.81 })
+                    }
+                    (_, Buffer::Host) => {
+                        self.link_seconds(bytes, if both_ways { 0.8 } else { 0.85 })
+                    }
+                    _ => self.memory_seconds(2 * bytes, 0.91),
+                }
+            }
+            Op::SplitWarp(even, odd) => {
+                self.copy(Engine::Sm, even)?;
+                self.copy(Engine::Sm, odd)?;
+                self.link_seconds(even.from.bytes, 0.65)
+            }
+        };
+        Ok((seconds, None))
+    }
+}
+
+impl Gpu for SimulatedGpu {
+    fn info(&self) -> &GpuInfo {
+        &self.info
+    }
+
+    fn host_buffer(&self) -> Span {
+        Span::whole(Buffer::Host, Memory::HOST_BYTES)
+    }
+
+    fn host_placement(&self) -> Placement {
+        Placement {
+            bytes: Memory::HOST_BYTES,
+            cache_bytes: Some(Memory::HOST_BYTES / 3 * 2),
+            node: self.info.numa_node.map(|node| (node, 1.0)),
+        }
+    }
+
+    fn clock(&self) -> f64 {
+        self.clock
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        Ok(self.memory.free_bytes())
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Result<Span> {
+        self.memory.allocate(bytes)
+    }
+
+    fn release_all(&mut self) {
+        self.memory.release_all();
+    }
+
+    fn upload(&mut self, to: Span, bytes: &[u8]) -> Result<()> {
+        self.memory.write(to, bytes)
+    }
+
+    fn download(&mut self, from: Span) -> Result<Vec<u8>> {
+        Ok(self.memory.read(from)?.to_vec())
+    }
+
+    fn run(&mut self, lanes: &[&[Op]]) -> Result<Vec<Vec<Outcome>>> {
+        self.launch();
+        let mut outcomes = vec![Vec::new(); lanes.len()];
+        let mut longest: f64 = 0.0;
+        for (lane, outcomes) in lanes.iter().zip(&mut outcomes) {
+            let mut end = 0.0;
+            for &op in *lane {
+                let (seconds, mismatch) = self.execute(op, lanes.len() > 1)?;
+                let start = end;
+                end += LAUNCH_SECONDS + seconds;
+                outcomes.push(Outcome { start, end, mismatch });
+            }
+            longest = longest.max(end);
+        }
+        self.clock += longest;
+        Ok(outcomes)
+    }
+
+    fn link_during(&mut self, load: &[Op]) -> Result<Option<Link>> {
+        self.warm_ups += 1;
+        self.run_in_order(load)?;
+        Ok(Some(self.link()))
+    }
+
+    fn chase(&mut self, chase: &Chase) -> Result<Vec<Turn>> {
+        self.launch();
+        let ring: Vec<[u32; 32]> = bytemuck::cast_slice(self.memory.read(chase.ring)?).to_vec();
+        let hop = match chase.ring.buffer {
+            Buffer::Host => 1230e-9,
+            Buffer::Device(_) if chase.warm => 145e-9,
+            Buffer::Device(_) => 340e-9,
+        };
+        let turn = |(sm, &start): (u32, &u32)| {
+            let next = |&node: &u32| Some(ring[node as usize % ring.len()][0]);
+            let path =
+                std::iter::successors(Some(start), next).skip(1).take(chase.hops as usize + 1);
+            Turn {
+                sm: Some(sm),
+                sum: path.map(u64::from).sum::<u64>() ^ u64::from(self.wrong_sm == Some(sm)),
+                hop_seconds: (0..chase.hops).map(|_| self.noisy(hop, 0.08)).collect(),
+            }
+        };
+        Ok((0..).zip(chase.starts).map(turn).collect())
+    }
+
+    fn search(&mut self, table: Span, keys: Span, queues: usize) -> Result<Vec<Answers>> {
+        self.launch();
+        let table: &[u32] = bytemuck::cast_slice(self.memory.read(table)?);
+        let keys: &[u32] = bytemuck::cast_slice(self.memory.read(keys)?);
+        let lower_bound = |&key: &u32| {
+            u32::try_from(table.partition_point(|&value| value < key)).unwrap_or(u32::MAX)
+        };
+        let right: Vec<u32> = keys.iter().map(lower_bound).collect();
+        let block = |sm: u32| {
+            let mut indices = right.clone();
+            if self.wrong_sm == Some(sm) {
+                indices.iter_mut().skip(7).step_by(61).for_each(|index| *index ^= 0x20);
+            }
+            Answers { sm, indices }
+        };
+        Ok((0..queues).flat_map(|_| 0..self.info.sm_count).map(block).collect())
+    }
+
+    fn dispatch(&mut self, _queue: usize, token: u32) -> Result<(u32, f64)> {
+        self.launch();
+        Ok((token, self.noisy(9e-6, 0.2)))
+    }
+}

@@ -1,0 +1,75 @@
+//! The node behind `--simulate`: eight H100-like GPUs on two sockets.
+//!
+//! It is a scale model. Its rates are an H100's, but its memories are small enough to move real
+//! bytes through, and its times are worked out rather than waited for. Only a worker holds one,
+//! so no check and no judge can see the faults.
+
+mod faults;
+mod gpu;
+mod memory;
+
+pub use faults::{Fault, FaultKind};
+use rackqual_gpu::{Gpu, Node, Result};
+use rackqual_shared::wire::{
+    Failure, GpuInfo, Host, HostBuffer, Link, Port, Unavailable, Users, clip,
+};
+
+const GPUS: usize = 8;
+const MEMORY_BYTES: u64 = 4 << 20;
+const LINK: Link = Link { generation: 5, width: 16 };
+
+pub struct SimulatedNode {
+    pub seed: u64,
+    pub faults: Vec<Fault>,
+}
+
+impl SimulatedNode {
+    fn faults_on(&self, index: usize) -> Vec<FaultKind> {
+        self.faults.iter().filter(|fault| fault.gpu == index).map(|fault| fault.kind).collect()
+    }
+
+    fn describe(&self, index: usize) -> GpuInfo {
+        let bus = 0x18 + 0x20 * index;
+        let port = Port { name: clip(format_args!("0000:{:02x}:00.0", bus - 1)), best_link: LINK };
+        let in_use = self.faults_on(index).contains(&FaultKind::InUse);
+        GpuInfo {
+            model: clip("Simulated H100"),
+            pci_address: clip(format_args!("0000:{bus:02x}:00.0")),
+            uuid: clip(format_args!("GPU-00000000-0000-0000-0000-{index:012x}")),
+            serial: Some(clip(format_args!("SIM{index:04}"))),
+            compute_capability: (9, 0),
+            sm_count: 132,
+            memory_bytes: MEMORY_BYTES,
+            l2_bytes: 32 << 10,
+            memory_bus_bits: 5120,
+            memory_clock_hertz: 2_619_000_000,
+            numa_node: Some(u32::from(index >= GPUS / 2)),
+            card_link: Some(LINK),
+            ports: [port].into_iter().collect(),
+            users: Some(Users { processes: in_use.into(), memory_bytes: 0 }),
+        }
+    }
+}
+
+impl Node for SimulatedNode {
+    fn discover(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
+        let host = Host {
+            cuda_version: 12_000,
+            driver_version: Some(clip("simulated")),
+            nvml_error: None,
+        };
+        Ok((host, (0..GPUS).map(|index| self.describe(index)).collect()))
+    }
+
+    fn open(&self, uuid: &str, _scaled_down: HostBuffer) -> Result<Box<dyn Gpu>> {
+        let index = (0..GPUS)
+            .find(|&index| self.describe(index).uuid == uuid)
+            .ok_or_else(|| Failure::software(format_args!("there is no {uuid}")))?;
+        let faults = self.faults_on(index);
+        if faults.contains(&FaultKind::NoContext) {
+            return Err(Failure::software("creating a context: the device is busy or unavailable"));
+        }
+        let seed = self.seed.wrapping_mul(GPUS as u64).wrapping_add(index as u64);
+        Ok(Box::new(gpu::SimulatedGpu::new(self.describe(index), faults, seed)))
+    }
+}

@@ -1,0 +1,56 @@
+//! `gpu.hbm`: the rate of the GPU's own memory.
+//!
+//! Writing a pattern, copying it and comparing the copy are three timed operations, of which the
+//! last checks all three.
+
+use std::collections::BTreeMap;
+
+use rackqual_gpu::{Engine, Op, Result, Transfer};
+use rackqual_shared::wire::{Failure, FailureKind, Observation, jobs};
+
+use super::{Bench, GRAIN_BYTES, miscompare, round_down};
+
+pub fn run(bench: &mut Bench, parameters: &jobs::Hbm) -> Result<()> {
+    let room = bench.gpu.free_bytes()? / 100 * 45;
+    let bytes = round_down(parameters.buffer_bytes.min(room), GRAIN_BYTES);
+    if bytes < bench.gpu.info().l2_bytes * 4 {
+        let reason = format!("buffers of {} MiB would measure the L2 cache", bytes >> 20);
+        return Err(Failure::new(FailureKind::OutOfMemory, reason));
+    }
+    let transfer = Transfer { from: bench.gpu.allocate(bytes)?, to: bench.gpu.allocate(bytes)? };
+    let mut engines =
+        vec![(Engine::Driver, "device_local_copy"), (Engine::Sm, "device_local_copy_sm")];
+    if bench.gpu.info().has_tma() {
+        engines.push((Engine::Tma, "device_local_copy_tma"));
+    }
+
+    bench.progress("warm-up", 0.0)?;
+    // Each copy's poison is the pattern before it.
+    let poison = bench.fresh_pattern();
+    bench
+        .gpu
+        .run_in_order(&[Op::fill(transfer.from, poison), Op::Copy(Engine::Driver, transfer)])?;
+
+    let mut rates: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
+    for round in 0..parameters.rounds {
+        for &(engine, copy) in &engines {
+            bench.progress(copy, f64::from(round) / f64::from(parameters.rounds))?;
+            let pattern = bench.fresh_pattern();
+            let outcomes = bench.gpu.run_in_order(&[
+                Op::fill(transfer.from, pattern),
+                Op::Copy(engine, transfer),
+                Op::compare(transfer.to, pattern),
+            ])?;
+            for (name, outcome) in
+                ["device_local_write_sm", copy, "device_local_read_sm"].iter().zip(outcomes)
+            {
+                if let Some(found) = outcome.mismatch {
+                    let wrong = miscompare(copy, transfer.to, pattern, found);
+                    return bench.observe(Observation::MemoryMiscompare(wrong));
+                }
+                rates.entry(name).or_default().push(bytes as f64 / outcome.seconds());
+            }
+        }
+    }
+    rates.iter().try_for_each(|(name, rates)| bench.report_median(name, rates))
+}

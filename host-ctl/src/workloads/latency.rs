@@ -1,0 +1,114 @@
+//! `gpu.latency`: dependent loads from host memory, HBM and L2, by each SM in turn.
+
+use std::collections::BTreeMap;
+
+use rackqual_gpu::{Chase, Op, Result, Span};
+use rackqual_shared::wire::{Failure, Observation, WrongAnswers, clip, jobs};
+use rand::seq::SliceRandom;
+
+use super::{Bench, GRAIN_BYTES, sorted};
+
+/// nvbandwidth's ring, so that the host figures compare. It also fits any L2.
+const RING_BYTES: u64 = 2 << 20;
+
+#[derive(Clone, Copy)]
+enum Cache {
+    /// The GPU does not keep host memory between launches.
+    Bypassed,
+    /// Emptied before each pass by writing over this span.
+    Flushed(Span),
+    Warm,
+}
+
+pub fn run(bench: &mut Bench, parameters: &jobs::Latency) -> Result<()> {
+    let host = bench.gpu.host_buffer();
+    let bytes = 1 << host.bytes.min(RING_BYTES).ilog2();
+    let nodes = u32::try_from(bytes / Chase::NODE_BYTES).map_err(Failure::software)?;
+    let mut path: Vec<u32> = (0..nodes).collect();
+    let ring = Ring::lay(bench, host.part(0, bytes), &path)?;
+    ring.measure(bench, parameters, "host_device_latency_sm", Cache::Bypassed)?;
+
+    // In order, most loads would find their DRAM row already open.
+    path.shuffle(&mut bench.random);
+    let local = bench.gpu.allocate(bytes)?;
+    let ring = Ring::lay(bench, local, &path)?;
+    let flush =
+        bench.gpu.allocate((bench.gpu.info().l2_bytes * 4).next_multiple_of(GRAIN_BYTES))?;
+    ring.measure(bench, parameters, "hbm_latency", Cache::Flushed(flush))?;
+    ring.measure(bench, parameters, "l2_latency", Cache::Warm)
+}
+
+/// Each SM walks its own stretch of the path, so no node is read twice in a pass.
+struct Ring {
+    span: Span,
+    hops: u32,
+    starts: Vec<u32>,
+    sums: Vec<u64>,
+}
+
+impl Ring {
+    fn lay(bench: &mut Bench, span: Span, path: &[u32]) -> Result<Self> {
+        const NODE_WORDS: usize = 32;
+        let next: Vec<u32> = path.iter().cycle().skip(1).take(path.len()).copied().collect();
+        let mut words = vec![0u32; path.len() * NODE_WORDS];
+        for (&node, &next) in path.iter().zip(&next) {
+            words[node as usize * NODE_WORDS] = next;
+        }
+        bench.gpu.upload(span, bytemuck::cast_slice(&words))?;
+
+        let turns = bench.gpu.info().sm_count.max(1) as usize;
+        let loads = (path.len() / turns).clamp(2, Chase::MAX_HOPS as usize);
+        let sum = |stretch: &[u32]| stretch.iter().copied().map(u64::from).sum();
+        Ok(Self {
+            span,
+            hops: u32::try_from(loads - 1).map_err(Failure::software)?,
+            starts: path.chunks_exact(loads).take(turns).map(|stretch| stretch[0]).collect(),
+            sums: next.chunks_exact(loads).take(turns).map(sum).collect(),
+        })
+    }
+
+    fn measure(
+        &self,
+        bench: &mut Bench,
+        parameters: &jobs::Latency,
+        name: &str,
+        cache: Cache,
+    ) -> Result<()> {
+        let warm = matches!(cache, Cache::Warm);
+        let chase = Chase { ring: self.span, starts: &self.starts, hops: self.hops, warm };
+        let mut by_sm: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
+        for pass in 0..parameters.passes {
+            bench.progress(name, f64::from(pass) / f64::from(parameters.passes))?;
+            if let Cache::Flushed(span) = cache {
+                // The read leaves L2 clean, so no timed load waits for a write-back.
+                let pattern = bench.fresh_pattern();
+                bench.gpu.run_in_order(&[Op::fill(span, pattern), Op::compare(span, pattern)])?;
+            }
+            let mut clean = true;
+            for (index, turn) in bench.gpu.chase(&chase)?.into_iter().enumerate() {
+                let Some(sm) = turn.sm else { continue };
+                if turn.sum != self.sums[index] {
+                    clean = false;
+                    bench.observe(Observation::WrongAnswers(WrongAnswers {
+                        step: clip("pointer chase"),
+                        sm: Some(sm),
+                        count: 1,
+                        input: self.starts[index].into(),
+                        expected: self.sums[index],
+                        observed: turn.sum,
+                    }))?;
+                }
+                by_sm.entry(sm).or_default().extend(turn.hop_seconds);
+            }
+            if !clean {
+                return Ok(());
+            }
+        }
+
+        let all = sorted(name, &by_sm.values().flatten().copied().collect::<Vec<_>>())?;
+        bench.report_statistic(name, all.mean(), &all)?;
+        bench.report_percentiles(name, &all)?;
+        let median = |(&sm, hops): (&u32, &Vec<f64>)| Ok((sm.into(), sorted(name, hops)?.median()));
+        bench.report_series(name, &by_sm.iter().map(median).collect::<Result<Vec<_>>>()?)
+    }
+}

@@ -1,0 +1,122 @@
+//! The checks' measurements. They run in a worker, on any [`Gpu`], and neither print nor judge.
+
+mod hbm;
+mod host_copy;
+mod latency;
+mod memory;
+mod queue;
+
+use std::fmt::Display;
+
+use rackqual_gpu::pattern::{Pattern, Shape, WORD_BYTES};
+use rackqual_gpu::{Gpu, Mismatch, Result, Span};
+use rackqual_shared::wire::{
+    Failure, Job, Metric, Miscompare, Observation, Reply, Series, Work, clip,
+};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use crate::stats::Sorted;
+
+/// Buffers are cut in multiples of this, which keeps every access aligned.
+const GRAIN_BYTES: u64 = 4096;
+
+/// A workload's line to whoever started it. An error means that the job is cancelled.
+pub trait Controller {
+    fn send(&mut self, reply: &Reply) -> Result<()>;
+
+    /// Waits for the other GPUs on the same job, and gives the least of everyone's values.
+    fn least(&mut self, value: f64) -> Result<f64>;
+}
+
+pub fn run(job: &Job, gpu: &mut dyn Gpu, controller: &mut dyn Controller) -> Result<()> {
+    let bench = &mut Bench { gpu, controller, random: Pcg64Mcg::seed_from_u64(job.seed) };
+    let outcome = match &job.work {
+        Work::HostCopy(parameters) => host_copy::alone(bench, parameters),
+        Work::ContendedCopy(parameters) => host_copy::contended(bench, parameters),
+        Work::Hbm(parameters) => hbm::run(bench, parameters),
+        Work::Latency(parameters) => latency::run(bench, parameters),
+        Work::Memory(parameters) => memory::run(bench, parameters),
+        Work::Queue(parameters) => queue::run(bench, parameters),
+    };
+    bench.gpu.release_all();
+    outcome
+}
+
+struct Bench<'a> {
+    gpu: &'a mut dyn Gpu,
+    controller: &'a mut dyn Controller,
+    random: Pcg64Mcg,
+}
+
+impl Bench<'_> {
+    /// Differs in every word from every earlier pattern, so stale data never compares clean.
+    fn fresh_pattern(&mut self) -> Pattern {
+        Shape::Random { key: self.random.random() }.into()
+    }
+
+    fn progress(&mut self, step: impl Display, done: f64) -> Result<()> {
+        self.controller.send(&Reply::Progress { step: clip(step), done })
+    }
+
+    fn observe(&mut self, observation: Observation) -> Result<()> {
+        self.controller.send(&Reply::Observed(observation))
+    }
+
+    fn report_value(&mut self, name: impl Display, value: f64) -> Result<()> {
+        self.observe(Observation::Metric(Metric { name: clip(name), value, spread: None }))
+    }
+
+    fn report_statistic(&mut self, name: impl Display, value: f64, of: &Sorted) -> Result<()> {
+        self.observe(Observation::Metric(Metric {
+            name: clip(name),
+            value,
+            spread: Some(of.spread()),
+        }))
+    }
+
+    fn report_median(&mut self, name: &str, samples: &[f64]) -> Result<()> {
+        let samples = sorted(name, samples)?;
+        self.report_statistic(name, samples.median(), &samples)
+    }
+
+    fn report_percentiles(&mut self, name: &str, samples: &Sorted) -> Result<()> {
+        [50, 99].into_iter().try_for_each(|percent| {
+            self.report_statistic(
+                format_args!("{name}_p{percent}"),
+                samples.percentile(percent),
+                samples,
+            )
+        })
+    }
+
+    fn report_series(&mut self, name: &str, points: &[(u64, f64)]) -> Result<()> {
+        points.chunks(Series::PART).try_for_each(|part| {
+            let points = part.iter().copied().collect();
+            self.observe(Observation::Series(Series { name: clip(name), points }))
+        })
+    }
+}
+
+fn sorted(name: &str, samples: &[f64]) -> Result<Sorted> {
+    Sorted::new(samples.iter().copied())
+        .ok_or_else(|| Failure::software(format_args!("the GPU gave no usable times for {name}")))
+}
+
+fn miscompare(step: impl Display, span: Span, pattern: Pattern, found: Mismatch) -> Miscompare {
+    let address = |word: u64| span.offset + word * WORD_BYTES;
+    let origin = pattern.index_of(found.observed).filter(|&word| word < span.bytes / WORD_BYTES);
+    Miscompare {
+        step: clip(step),
+        words: found.words,
+        offset: address(found.first_word),
+        expected: pattern.word(found.first_word),
+        observed: found.observed,
+        bits: found.bits,
+        belongs_at: origin.map(address),
+    }
+}
+
+fn round_down(bytes: u64, multiple: u64) -> u64 {
+    bytes - bytes % multiple
+}

@@ -1,0 +1,119 @@
+//! What a worker can be asked to do.
+
+use postcard::experimental::max_size::MaxSize;
+use serde::{Deserialize, Serialize};
+
+/// How much host memory a worker pins for its lifetime.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostBuffer {
+    /// Enough for the pointer chase.
+    Minimal,
+    #[default]
+    BeyondCache,
+    Bytes(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Job {
+    pub seed: u64,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    /// The GPU has its host link to itself.
+    HostCopy(jobs::HostCopy),
+    /// Every GPU copies at once, in step.
+    ContendedCopy(jobs::HostCopy),
+    Hbm(jobs::Hbm),
+    Latency(jobs::Latency),
+    Memory(jobs::Memory),
+    Queue(jobs::Queue),
+}
+
+/// The parameters of each kind of work. `rackqual list` describes them.
+pub mod jobs {
+    use super::{Deserialize, MaxSize, MemoryTest, Serialize};
+    use crate::wire::List;
+
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct HostCopy {
+        pub min_rounds: u32,
+        pub max_rounds: u32,
+        pub tolerance: f64,
+        pub sweep: bool,
+    }
+
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct Hbm {
+        pub buffer_bytes: u64,
+        pub rounds: u32,
+    }
+
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct Latency {
+        pub passes: u32,
+    }
+
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct Memory {
+        pub tests: List<MemoryTest, 16>,
+        pub share: f64,
+        pub passes: u32,
+        pub fade_seconds: f64,
+    }
+
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct Queue {
+        pub keys: u32,
+        pub queues: u32,
+        pub dispatches: u32,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, MaxSize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryTest {
+    OwnAddress,
+    OnesAndZeros,
+    EightBit,
+    RandomPattern,
+    ThirtyTwoBit,
+    WalkingBits,
+    BlockMove,
+    Modulo20,
+    RandomSequence,
+    BitFade,
+}
+
+impl MemoryTest {
+    pub const ALL: [MemoryTest; 10] = [
+        Self::OwnAddress,
+        Self::OnesAndZeros,
+        Self::EightBit,
+        Self::RandomPattern,
+        Self::ThirtyTwoBit,
+        Self::WalkingBits,
+        Self::BlockMove,
+        Self::Modulo20,
+        Self::RandomSequence,
+        Self::BitFade,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OwnAddress => "own-address",
+            Self::OnesAndZeros => "ones-and-zeros",
+            Self::EightBit => "8-bit",
+            Self::RandomPattern => "random-pattern",
+            Self::ThirtyTwoBit => "32-bit",
+            Self::WalkingBits => "walking-bits",
+            Self::BlockMove => "block-move",
+            Self::Modulo20 => "modulo-20",
+            Self::RandomSequence => "random-sequence",
+            Self::BitFade => "bit-fade",
+        }
+    }
+}

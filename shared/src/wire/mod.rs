@@ -1,0 +1,50 @@
+//! Messages and their framing, with no allocation.
+//!
+//! These types are encoded by postcard between processes and stored as JSON in journals, so once
+//! released:
+//! - a struct never changes;
+//! - an enum grows only at its end, and no variant or field is renamed;
+//! - a capacity is part of the format.
+//!
+//! `tests/golden.rs` pins the bytes. When it fails, the change to the type is wrong.
+
+pub mod frame;
+mod inventory;
+mod job;
+mod message;
+mod observation;
+
+use core::fmt::{self, Display, Write};
+
+pub use inventory::{GpuInfo, Host, Link, Port, Unavailable, Users};
+pub use job::{HostBuffer, Job, MemoryTest, Work, jobs};
+pub use message::{Command, Failure, FailureKind, Reply};
+pub use observation::{Metric, Miscompare, Observation, Placement, Series, Spread, WrongAnswers};
+
+pub type Name = heapless::String<64>;
+pub type Text = heapless::String<240>;
+pub type List<T, const N: usize> = heapless::Vec<T, N>;
+
+/// As much of `value` as fits.
+pub fn clip<const N: usize>(value: impl Display) -> heapless::String<N> {
+    struct Clipped<const N: usize>(heapless::String<N>);
+
+    impl<const N: usize> Write for Clipped<N> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            text.chars().try_for_each(|c| self.0.push(c).map_err(|_| fmt::Error))
+        }
+    }
+
+    let mut clipped = Clipped(heapless::String::new());
+    let _full = write!(clipped, "{value}");
+    clipped.0
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn clipping_keeps_whole_characters() {
+        assert_eq!(super::clip::<4>("abcµd"), "abc");
+        assert_eq!(super::clip::<8>(format_args!("gpu{}", 7)), "gpu7");
+    }
+}

@@ -1,0 +1,84 @@
+//! What workloads see. Nothing here is a judgement.
+
+use postcard::experimental::max_size::MaxSize;
+use serde::{Deserialize, Serialize};
+
+use super::{Link, List, Name};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    Metric(Metric),
+    /// A view of the metric of the same name. A long one comes in several parts.
+    Series(Series),
+    /// Wrong bytes in the GPU's own memory.
+    MemoryMiscompare(Miscompare),
+    /// Wrong bytes after crossing the host link.
+    LinkMiscompare(Miscompare),
+    WrongAnswers(WrongAnswers),
+    LinkUnderLoad(Link),
+    HostPlacement(Placement),
+}
+
+/// A figure in base units.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Metric {
+    pub name: Name,
+    pub value: f64,
+    pub spread: Option<Spread>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Spread {
+    pub samples: u64,
+    pub min: f64,
+    pub max: f64,
+    /// The median distance of a sample from the median, as a share of the median.
+    pub deviation: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Series {
+    pub name: Name,
+    pub points: List<(u64, f64), { Series::PART }>,
+}
+
+impl Series {
+    pub const PART: usize = 48;
+}
+
+/// Offsets are in bytes from the start of the buffer under test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Miscompare {
+    pub step: Name,
+    /// How many 64-bit words were wrong.
+    pub words: u64,
+    /// The lowest wrong word.
+    pub offset: u64,
+    pub expected: u64,
+    pub observed: u64,
+    /// Every bit that differed in any word.
+    pub bits: u64,
+    /// Where the observed word should have been, if it is another address's.
+    pub belongs_at: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct WrongAnswers {
+    pub step: Name,
+    pub sm: Option<u32>,
+    pub count: u64,
+    /// The first question that was answered wrongly.
+    pub input: u64,
+    pub expected: u64,
+    pub observed: u64,
+}
+
+/// Where the pinned host buffer is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Placement {
+    pub bytes: u64,
+    pub cache_bytes: Option<u64>,
+    /// The NUMA node that holds most of it, and the share that it holds.
+    pub node: Option<(u32, f64)>,
+}

@@ -1,0 +1,128 @@
+//! Child processes that may hang or die without taking their parent along.
+//!
+//! A worker's standard input is a socket that carries frames both ways, so nothing that a vendor
+//! library prints can be taken for a message.
+
+use std::io::{self, BufReader};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+
+use crate::channel;
+use crate::wire::frame::Message;
+
+/// How long each step of stopping a worker may take.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub after_cancel: Duration,
+    pub after_sigterm: Duration,
+    pub after_sigkill: Duration,
+}
+
+pub struct Worker {
+    child: Child,
+    socket: UnixStream,
+}
+
+impl Worker {
+    /// Starts `command` and hands each of its messages to `deliver`, then `None` when it has no
+    /// more. The worker is killed when the calling *thread* ends.
+    pub fn spawn<M: Message>(
+        mut command: Command,
+        deliver: impl Fn(Option<M>) + Send + 'static,
+    ) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut replies = BufReader::new(socket.try_clone()?);
+        // In a group of its own, a worker does not see Ctrl-C: the parent decides how it stops.
+        let child =
+            command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;
+        thread::Builder::new().spawn(move || {
+            while let Ok(message) = channel::receive(&mut replies) {
+                deliver(Some(message));
+            }
+            deliver(None);
+        })?;
+        Ok(Self { child, socket })
+    }
+
+    /// A worker that cannot be written to has gone, which its `None` reports.
+    pub fn send<M: Message>(&self, message: &M) {
+        let _gone = channel::send(&self.socket, message);
+    }
+
+    /// Cancels, then SIGTERM, then SIGKILL. `None` means that the process outlived them all.
+    pub fn stop(mut self, patience: Patience) -> Option<ExitStatus> {
+        let _gone = self.socket.shutdown(Shutdown::Both);
+        self.wait(patience.after_cancel)
+            .or_else(|| self.signal(Signal::TERM, patience.after_sigterm))
+            .or_else(|| self.signal(Signal::KILL, patience.after_sigkill))
+    }
+
+    fn signal(&mut self, signal: Signal, limit: Duration) -> Option<ExitStatus> {
+        let _gone = kill_process(Pid::from_child(&self.child), signal);
+        self.wait(limit)
+    }
+
+    fn wait(&mut self, limit: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        loop {
+            match self.child.try_wait() {
+                Ok(None) if start.elapsed() < limit => thread::sleep(Duration::from_millis(2)),
+                status => return status.ok().flatten(),
+            }
+        }
+    }
+}
+
+/// The worker's end of the socket. From here on, the process dies with its parent; a parent that
+/// died earlier shows as a closed socket.
+pub fn attach() -> io::Result<UnixStream> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    socket.peer_addr()?;
+    Ok(socket)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::wire::Reply;
+
+    /// Runs `script`, which reports that it is ready with one frame, and stops it.
+    fn stop(setup: &str, body: &str) -> ExitStatus {
+        let mut command = Command::new("sh");
+        let ready = r"printf '\2\0\0\0\2\0\5\0' >&0";
+        command.args(["-c", &format!("{setup}; {ready}; exec {body}")]);
+        let (sender, replies) = mpsc::channel::<Option<Reply>>();
+        let worker = Worker::spawn(command, move |reply| drop(sender.send(reply))).unwrap();
+        assert_eq!(replies.recv().unwrap(), Some(Reply::Finished(Ok(()))));
+        let short = Duration::from_millis(500);
+        let patience =
+            Patience { after_cancel: short, after_sigterm: short, after_sigkill: short * 20 };
+        worker.stop(patience).unwrap()
+    }
+
+    #[test]
+    fn a_willing_worker_ends_on_cancel() {
+        assert!(stop(":", "cat").success());
+    }
+
+    #[test]
+    fn a_stuck_worker_gets_sigterm() {
+        assert_eq!(stop(":", "sleep 60").signal(), Some(15));
+    }
+
+    #[test]
+    fn a_worker_that_ignores_sigterm_gets_sigkill() {
+        assert_eq!(stop("trap '' TERM", "sleep 60").signal(), Some(9));
+    }
+}
