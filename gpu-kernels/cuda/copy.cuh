@@ -1,22 +1,11 @@
 #pragma once
 #include "common.cuh"
 
-// Asking for 256 bytes at a time halves the read requests that a PCIe link must carry.
-__device__ inline Cell load_ahead(const Cell *from) {
-#if __CUDA_ARCH__ >= 800
-    Cell cell;
-    asm volatile("ld.global.cg.L2::256B.v2.u64 {%0, %1}, [%2];" : "=l"(cell.x), "=l"(cell.y) : "l"(from));
-    return cell;
-#else
-    return __ldcg(from);
-#endif
-}
-
 extern "C" __global__ void copy(Cell *to, const Cell *from, u64 count) {
     const u64 stride = u64(gridDim.x) * blockDim.x;
 #pragma unroll 1
     for (u64 cell = u64(blockIdx.x) * blockDim.x + threadIdx.x; cell < count; cell += stride) {
-        __stcg(to + cell, load_ahead(from + cell));
+        __stcg(to + cell, __ldcg(from + cell));
     }
 }
 
@@ -32,7 +21,7 @@ extern "C" __global__ void split_warp_copy(Cell *even_to, const Cell *even_from,
     for (u64 first = blockIdx.x * tile; first < count; first += gridDim.x * tile) {
         const u64 cell = first + warp / 2 * WARP + threadIdx.x % WARP;
         if (cell < count) {
-            __stcg(to + cell, load_ahead(from + cell));
+            __stcg(to + cell, __ldcg(from + cell));
         }
         __syncthreads();
     }

@@ -117,10 +117,6 @@ impl Transfer {
     pub fn part(self, offset: u64, bytes: u64) -> Self {
         Self { from: self.from.part(offset, bytes), to: self.to.part(offset, bytes) }
     }
-
-    pub fn crosses_link(self) -> bool {
-        self.from.buffer == Buffer::Host || self.to.buffer == Buffer::Host
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -185,6 +181,24 @@ pub struct Mismatch {
     /// The index in the span of the lowest wrong word, and what it held.
     pub first_word: u64,
     pub observed: u64,
+}
+
+impl Mismatch {
+    /// Compares on the CPU, with the word that `expected` gives for each index.
+    pub fn find(bytes: &[u8], expected: impl Fn(u64) -> u64) -> Option<Self> {
+        let mut mismatch = None;
+        for (index, word) in (0..).zip(bytes.as_chunks().0) {
+            let observed = u64::from_le_bytes(*word);
+            let bits = observed ^ expected(index);
+            if bits != 0 {
+                let found =
+                    mismatch.get_or_insert(Self { words: 0, bits: 0, first_word: index, observed });
+                found.words += 1;
+                found.bits |= bits;
+            }
+        }
+        mismatch
+    }
 }
 
 pub struct Chase<'a> {

@@ -102,18 +102,7 @@ impl Pattern {
 
     /// Compares on the CPU.
     pub fn compare(self, bytes: &[u8]) -> Option<Mismatch> {
-        let mut mismatch: Option<Mismatch> = None;
-        for (index, word) in (0..).zip(bytes.as_chunks().0) {
-            let observed = u64::from_le_bytes(*word);
-            let bits = observed ^ self.word(index);
-            if bits != 0 {
-                let first = Mismatch { words: 0, bits: 0, first_word: index, observed };
-                let found = mismatch.get_or_insert(first);
-                found.words += 1;
-                found.bits |= bits;
-            }
-        }
-        mismatch
+        Mismatch::find(bytes, |index| self.word(index))
     }
 }
 

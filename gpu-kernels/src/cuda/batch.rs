@@ -10,7 +10,7 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 use super::error::Doing;
 use super::kernels::{Kernels, RawMismatch};
 use super::memory::{Buffers, DeviceMemory, PinnedMemory, Region, map_host_memory};
-use crate::{Engine, Op, Outcome, Result};
+use crate::{Buffer, Engine, Op, Outcome, Result};
 
 /// Queueing a batch takes under a millisecond. Should the host stall for longer than this, the
 /// work starts without it, which can only lower a rate.
@@ -114,7 +114,7 @@ fn enqueue(
             let (to, from) = buffers.ends(transfer)?;
             match engine {
                 Engine::Driver => to.copy_from(from, stream),
-                Engine::Sm => kernels.copy(stream, to, from, transfer.crosses_link()),
+                Engine::Sm => kernels.copy(stream, to, from, transfer.from.buffer == Buffer::Host),
                 Engine::Tma => kernels.tma_copy(stream, to, from),
             }
         }

@@ -22,7 +22,11 @@ const SM_90: &str = include_str!("../../ptx/sm_90.ptx");
 
 const SWEEP_THREADS: u32 = 256;
 const SWEEP_TILE_BYTES: u64 = SWEEP_THREADS as u64 * 4 * CELL_BYTES;
-const COPY_THREADS: u32 = 1024;
+const COPY_THREADS: u32 = 256;
+/// Half a mebibyte of reads in flight covers a host link's latency, and more only lengthens queues.
+const HOST_READ_BLOCKS: u64 = 128;
+/// 192 KiB in flight each way: the middle of the plateau that PCIe 5 shows.
+const SPLIT_WARP_BLOCKS: u64 = 96;
 const TMA_TILE_BYTES: u32 = 4096;
 /// Room for eight tiles an SM. More in flight only makes reads and writes collide in HBM.
 const TMA_SHARED_BYTES: u32 = 27 * 1024;
@@ -228,11 +232,11 @@ impl Kernels {
         stream: &CudaStream,
         to: Region,
         from: Region,
-        crosses_link: bool,
+        from_host: bool,
     ) -> Result<()> {
         let count = to.part(0, from.bytes())?.bytes() / CELL_BYTES;
         let one_cell_each = count.div_ceil(COPY_THREADS.into());
-        let blocks = if crosses_link { one_cell_each.min(32) } else { one_cell_each };
+        let blocks = if from_host { one_cell_each.min(HOST_READ_BLOCKS) } else { one_cell_each };
         let config = grid(blocks, COPY_THREADS)?;
         // SAFETY: it touches `count` cells of each region.
         unsafe { launch!(stream, &self.copy, config, to.address(), from.address(), count) }
@@ -249,7 +253,7 @@ impl Kernels {
         let address = |region: Region| region.part(0, bytes).map(Region::address);
         let ends = [address(even.0)?, address(even.1)?, address(odd.0)?, address(odd.1)?];
         let count = bytes / CELL_BYTES;
-        let config = grid(64, 256)?;
+        let config = grid(SPLIT_WARP_BLOCKS, COPY_THREADS)?;
         // SAFETY: it touches `count` cells of each region.
         unsafe {
             launch!(

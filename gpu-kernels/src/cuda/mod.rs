@@ -3,6 +3,8 @@
 mod batch;
 mod error;
 mod gpu;
+#[cfg(test)]
+mod hardware_tests;
 mod inventory;
 mod kernels;
 mod memory;

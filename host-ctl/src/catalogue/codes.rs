@@ -87,7 +87,7 @@ codes! {
     GpuInUse "gpu-in-use" Inconclusive "Another process is using the GPU, so it was left alone"
         "Wait for the other work to end, or insist with --force."
     MemoryHeld "memory-held" Inconclusive "Too little of the GPU's memory could be had"
-        "End whatever holds the GPU's memory, and run again."
+        "End whatever holds the GPU's memory and run again; to accept less, set limits.memory_covered."
     SmsUnreached "sms-unreached" Inconclusive "Some SMs were never given work"
         "Turn off any MPS limit on the GPU, and run again."
     WorkerDied "worker-died" Inconclusive "The process that drove the GPU ended unexpectedly"

@@ -37,6 +37,23 @@ pub enum Rule {
     },
 }
 
+impl Rule {
+    pub fn describe(self) -> String {
+        let percent = |share: f64| format!("{:.0}%", share * 100.0);
+        match self {
+            Self::Unjudged | Self::Memory { floor: None, .. } => "unjudged".into(),
+            Self::Link { floor, contended: false } => format!("{} of the link", percent(floor)),
+            Self::Link { floor, contended: true } => {
+                format!("{} of the link, shared", percent(floor))
+            }
+            Self::Memory { floor: Some(floor), .. } => {
+                format!("{} of the pin rate, and peers", percent(floor))
+            }
+            Self::Coverage { floor, .. } => format!("{}, or inconclusive", percent(floor)),
+        }
+    }
+}
+
 /// A check cannot pass without the metrics that it always gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presence {

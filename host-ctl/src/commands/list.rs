@@ -59,7 +59,7 @@ fn json() -> Value {
             json!({"name": parameter.name, "meaning": parameter.meaning, "quick": parameter.quick, "standard": parameter.standard})
         });
         let metrics = check.metrics.iter().map(
-            |metric| json!({"name": metric.name, "unit": metric.unit, "meaning": metric.meaning}),
+            |metric| json!({"name": metric.name, "unit": metric.unit, "limit": metric.rule.describe(), "meaning": metric.meaning}),
         );
         json!({
             "id": check.id,

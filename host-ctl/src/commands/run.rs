@@ -102,7 +102,7 @@ fn settings(arguments: &Arguments) -> Result<Vec<Setting>> {
 fn open_journal(arguments: &Arguments, plan: &Plan, seed: u64) -> Result<Journal> {
     let node = match &arguments.node {
         Some(name) => name.clone(),
-        None if arguments.simulate => "simulated".into(),
+        None if arguments.simulate => "sim-node".into(),
         None => node_name(&rustix::system::uname().nodename().to_string_lossy())?,
     };
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();

@@ -48,6 +48,13 @@ impl Journal {
         }
     }
 
+    /// A run whose journal is not whole did not finish, however well its checks went.
+    pub fn end(&mut self, stopped: Option<String>) {
+        self.record(Event::End { stopped: stopped.clone() });
+        self.sync();
+        self.history.end = Some(stopped.or_else(|| self.error.clone()));
+    }
+
     /// Makes what has been recorded outlast a crash of the machine.
     pub fn sync(&mut self) {
         self.write(|file| file.sync_data());

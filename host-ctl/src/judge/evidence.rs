@@ -92,7 +92,7 @@ pub fn why_unfinished(case: Case) -> Finding {
         Some(SetAside::InUse(users)) => {
             let held = Unit::Bytes.show(users.memory_bytes as f64);
             let message = format!(
-                "left alone, with {} other processes listed and {held} of memory in use",
+                "left alone: others hold {held} of its memory (processes listed: {})",
                 users.processes
             );
             case.finding(Code::GpuInUse, message)

@@ -28,7 +28,7 @@ use crate::report::Verdict;
 
 /// No step takes more than a tenth of a second on healthy hardware.
 const DEADLINE: Duration = Duration::from_secs(10);
-const SIMULATED_DEADLINE: Duration = Duration::from_secs(2);
+const SIMULATED_DEADLINE: Duration = Duration::from_secs(3);
 /// Without persistence mode, the driver can take many seconds to wake each GPU.
 const START_UP_DEADLINES: u32 = 12;
 /// The wait before each further look at a slow result, to let a disturbance pass.
@@ -104,9 +104,7 @@ impl Run<'_> {
             Discovery::Stopped(reason) => Some(reason),
         };
         pool.stop_all();
-        journal.sync();
-        journal.record(Event::End { stopped: stopped.or_else(|| journal.error.clone()) });
-        journal.sync();
+        journal.end(stopped);
         Ok(())
     }
 

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use rackqual_shared::wire::{Command, Reply};
 use rackqual_shared::worker::{Patience, Worker};
 
+use crate::output::note;
+
 const TICK: Duration = Duration::from_millis(20);
 /// Time for which the controller itself was stopped or starved is not held against a worker.
 const LONGEST_TICK: Duration = Duration::from_millis(200);
 const PATIENCE: Patience = Patience {
-    after_cancel: Duration::from_secs(1),
+    after_cancel: Duration::from_millis(500),
     after_sigterm: Duration::from_millis(500),
     after_sigkill: Duration::from_secs(10),
 };
@@ -112,7 +114,11 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.stop_all();
         while self.stopping > 0 {
-            self.poll();
+            if let Some((_, News::Stopped(None))) = self.poll() {
+                note(
+                    "rackqual: a worker outlived SIGKILL; the driver is stuck, so restart the node",
+                );
+            }
         }
     }
 }

@@ -175,7 +175,7 @@ impl<'a> Supervisor<'a> {
             slot.state = State::Running(Running {
                 id,
                 task,
-                step: clip("its start"),
+                step: clip("the first step"),
                 started: self.pool.clock,
                 arrived: None,
             });
@@ -279,9 +279,7 @@ impl<'a> Supervisor<'a> {
                     slot.hangs += 1;
                     Failure::new(
                         FailureKind::Hang,
-                        format_args!(
-                            "no answer in {seconds} s during {step}, expected one within moments"
-                        ),
+                        format_args!("{step} gave no answer within the deadline of {seconds} s"),
                     )
                 }
                 _ => continue,

@@ -46,7 +46,7 @@ impl SimulatedNode {
             numa_node: Some(u32::from(index >= GPUS / 2)),
             card_link: Some(LINK),
             ports: [port].into_iter().collect(),
-            users: Some(Users { processes: in_use.into(), memory_bytes: 0 }),
+            users: Some(Users { processes: in_use.into(), memory_bytes: u64::from(in_use) << 20 }),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rackqual_gpu::{Chase, Op, Result, Span};
+use rackqual_gpu::{Buffer, Chase, Mismatch, Op, Result, Span};
 use rackqual_shared::wire::{Failure, Observation, WrongAnswers, clip, jobs};
 use rand::seq::SliceRandom;
 
-use super::{Bench, GRAIN_BYTES, sorted};
+use super::{Bench, GRAIN_BYTES, located, sorted};
 
 /// nvbandwidth's ring, so that the host figures compare. It also fits any L2.
 const RING_BYTES: u64 = 2 << 20;
@@ -41,6 +41,7 @@ pub fn run(bench: &mut Bench, parameters: &jobs::Latency) -> Result<()> {
 /// Each SM walks its own stretch of the path, so no node is read twice in a pass.
 struct Ring {
     span: Span,
+    words: Vec<u32>,
     hops: u32,
     starts: Vec<u32>,
     sums: Vec<u64>,
@@ -61,6 +62,7 @@ impl Ring {
         let sum = |stretch: &[u32]| stretch.iter().copied().map(u64::from).sum();
         Ok(Self {
             span,
+            words,
             hops: u32::try_from(loads - 1).map_err(Failure::software)?,
             starts: path.chunks_exact(loads).take(turns).map(|stretch| stretch[0]).collect(),
             sums: next.chunks_exact(loads).take(turns).map(sum).collect(),
@@ -84,24 +86,23 @@ impl Ring {
                 let pattern = bench.fresh_pattern();
                 bench.gpu.run_in_order(&[Op::fill(span, pattern), Op::compare(span, pattern)])?;
             }
-            let mut clean = true;
-            for (index, turn) in bench.gpu.chase(&chase)?.into_iter().enumerate() {
+            let mut wrong = Vec::new();
+            for ((turn, &start), &sum) in
+                bench.gpu.chase(&chase)?.into_iter().zip(&self.starts).zip(&self.sums)
+            {
                 let Some(sm) = turn.sm else { continue };
-                if turn.sum != self.sums[index] {
-                    clean = false;
-                    bench.observe(Observation::WrongAnswers(WrongAnswers {
-                        step: clip("pointer chase"),
-                        sm: Some(sm),
-                        count: 1,
-                        input: self.starts[index].into(),
-                        expected: self.sums[index],
-                        observed: turn.sum,
-                    }))?;
-                }
+                wrong.extend((turn.sum != sum).then(|| WrongAnswers {
+                    step: clip("pointer chase"),
+                    sm: Some(sm),
+                    count: 1,
+                    input: start.into(),
+                    expected: sum,
+                    observed: turn.sum,
+                }));
                 by_sm.entry(sm).or_default().extend(turn.hop_seconds);
             }
-            if !clean {
-                return Ok(());
+            if !wrong.is_empty() {
+                return self.blame(bench, wrong);
             }
         }
 
@@ -110,5 +111,25 @@ impl Ring {
         bench.report_percentiles(name, &all)?;
         let median = |(&sm, hops): (&u32, &Vec<f64>)| Ok((sm.into(), sorted(name, hops)?.median()));
         bench.report_series(name, &by_sm.iter().map(median).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// An SM that followed a damaged ring did nothing wrong.
+    fn blame(&self, bench: &mut Bench, wrong: Vec<WrongAnswers>) -> Result<()> {
+        let laid: &[u8] = bytemuck::cast_slice(&self.words);
+        let expected = |index: u64| {
+            let word = usize::try_from(index).ok().and_then(|index| laid.as_chunks().0.get(index));
+            word.copied().map_or(0, u64::from_le_bytes)
+        };
+        let Some(found) = Mismatch::find(&bench.gpu.download(self.span)?, expected) else {
+            return wrong
+                .into_iter()
+                .try_for_each(|wrong| bench.observe(Observation::WrongAnswers(wrong)));
+        };
+        let damage =
+            located("the pointer chase's ring", self.span, expected(found.first_word), found);
+        bench.observe(match self.span.buffer {
+            Buffer::Host => Observation::LinkMiscompare(damage),
+            Buffer::Device(_) => Observation::MemoryMiscompare(damage),
+        })
     }
 }

@@ -104,16 +104,22 @@ fn sorted(name: &str, samples: &[f64]) -> Result<Sorted> {
 }
 
 fn miscompare(step: impl Display, span: Span, pattern: Pattern, found: Mismatch) -> Miscompare {
-    let address = |word: u64| span.offset + word * WORD_BYTES;
     let origin = pattern.index_of(found.observed).filter(|&word| word < span.bytes / WORD_BYTES);
+    Miscompare {
+        belongs_at: origin.map(|word| span.offset + word * WORD_BYTES),
+        ..located(step, span, pattern.word(found.first_word), found)
+    }
+}
+
+fn located(step: impl Display, span: Span, expected: u64, found: Mismatch) -> Miscompare {
     Miscompare {
         step: clip(step),
         words: found.words,
-        offset: address(found.first_word),
-        expected: pattern.word(found.first_word),
+        offset: span.offset + found.first_word * WORD_BYTES,
+        expected,
         observed: found.observed,
         bits: found.bits,
-        belongs_at: origin.map(address),
+        belongs_at: None,
     }
 }
 

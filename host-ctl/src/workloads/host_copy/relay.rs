@@ -11,7 +11,7 @@ use rackqual_shared::wire::{Link, Observation};
 
 use crate::workloads::{Bench, GRAIN_BYTES, miscompare, round_down};
 
-/// Samples in one direction of one step.
+/// Samples in one direction of one step. An even number.
 pub const SLICES: u64 = 6;
 
 #[derive(Clone, Copy)]
@@ -97,23 +97,25 @@ impl Relay {
         let next = bench.fresh_pattern();
         bench.gpu.run_in_order(&[Op::fill(staging.source, next), self.poison()])?;
 
-        let (outbound, inbound) = (self.slices(staging.outbound()), self.slices(staging.inbound()));
-        let copies = |slices: &[Transfer]| -> Vec<Op> {
-            slices.iter().map(|&slice| Op::Copy(mode.engine, slice)).collect()
+        // The split-warp kernel takes longer to reach its rate, so it gets half as many slices.
+        let split_warp = mode.both_ways && mode.engine == Engine::Sm;
+        let bytes = self.slice_bytes * if split_warp { 2 } else { 1 };
+        let slices = |whole: Transfer| {
+            (0..staging.bytes() / bytes).map(move |index| whole.part(index * bytes, bytes))
         };
-        let [to_host, to_device] = match mode {
-            Mode { both_ways: false, .. } => {
-                let [to_host] = self.time(bench, mode, [&copies(&outbound)])?;
-                let [to_device] = self.time(bench, mode, [&copies(&inbound)])?;
-                [to_host, to_device]
-            }
-            Mode { engine: Engine::Sm, .. } => {
-                let split = |(&out, &back)| Op::SplitWarp(out, back);
-                let kernels: Vec<Op> = outbound.iter().zip(&inbound).map(split).collect();
-                let [each_way] = self.time(bench, mode, [&kernels])?;
-                [each_way.clone(), each_way]
-            }
-            _ => self.time(bench, mode, [&copies(&outbound), &copies(&inbound)])?,
+        let copies = |whole| slices(whole).map(|slice| Op::Copy(mode.engine, slice)).collect();
+        let (outbound, inbound) = (staging.outbound(), staging.inbound());
+        let [to_host, to_device] = if split_warp {
+            let kernels =
+                slices(outbound).zip(slices(inbound)).map(|(out, back)| Op::SplitWarp(out, back));
+            let [each_way] = time(bench, mode, bytes, [kernels.collect()])?;
+            [each_way.clone(), each_way]
+        } else if mode.both_ways {
+            time(bench, mode, bytes, [copies(outbound), copies(inbound)])?
+        } else {
+            let [to_host] = time(bench, mode, bytes, [copies(outbound)])?;
+            let [to_device] = time(bench, mode, bytes, [copies(inbound)])?;
+            [to_host, to_device]
         };
 
         self.verify(bench, mode.metric(false))?;
@@ -135,40 +137,8 @@ impl Relay {
         Op::fill(self.staging.sink, self.held.inverse())
     }
 
-    fn slices(&self, transfer: Transfer) -> Vec<Transfer> {
-        let count = transfer.from.bytes / self.slice_bytes;
-        (0..count).map(|index| transfer.part(index * self.slice_bytes, self.slice_bytes)).collect()
-    }
-
-    /// The rates of the slices that ran while every lane, on every GPU, was still busy.
-    fn time<const N: usize>(
-        &self,
-        bench: &mut Bench,
-        mode: Mode,
-        lanes: [&[Op]; N],
-    ) -> Result<[Vec<f64>; N]> {
-        if mode.contended {
-            bench.controller.least(0.0)?;
-        }
-        let lanes = bench.gpu.run(&lanes)?;
-        let ends = lanes.iter().filter_map(|lane| lane.last()).map(|last| last.end);
-        let mut window = ends.fold(f64::MAX, f64::min);
-        if mode.contended {
-            window = bench.controller.least(window)?;
-        }
-        let rates = |lane: &[Outcome]| {
-            let inside = lane.iter().take_while(|slice| slice.end <= window).count().max(1);
-            lane.iter()
-                .take(inside)
-                .map(|slice| self.slice_bytes as f64 / slice.seconds())
-                .collect()
-        };
-        Ok(std::array::from_fn(|index| rates(&lanes[index])))
-    }
-
     fn verify(&mut self, bench: &mut Bench, reader: String) -> Result<()> {
-        let Some(found) = self.mismatch(bench, &[Op::compare(self.staging.sink, self.held)])?
-        else {
+        let Some(found) = mismatch(bench, &[Op::compare(self.staging.sink, self.held)])? else {
             return Ok(());
         };
         let pair = [self.writer.clone(), reader.clone()];
@@ -185,7 +155,7 @@ impl Relay {
         let Staging { full, source, sink, .. } = self.staging;
         for span in [source, sink] {
             let test = [Op::fill(span, self.held), Op::compare(span, self.held)];
-            if let Some(found) = self.mismatch(bench, &test)? {
+            if let Some(found) = mismatch(bench, &test)? {
                 let wrong = miscompare("a copy's buffer", span, self.held, found);
                 return Ok(Observation::MemoryMiscompare(wrong));
             }
@@ -195,8 +165,34 @@ impl Relay {
             None => miscompare(reader, full, self.held, found),
         }))
     }
+}
 
-    fn mismatch(&self, bench: &mut Bench, ops: &[Op]) -> Result<Option<Mismatch>> {
-        Ok(bench.gpu.run_in_order(ops)?.iter().find_map(|outcome| outcome.mismatch))
+fn mismatch(bench: &mut Bench, ops: &[Op]) -> Result<Option<Mismatch>> {
+    Ok(bench.gpu.run_in_order(ops)?.iter().find_map(|outcome| outcome.mismatch))
+}
+
+/// The rates of the slices that ran while every lane, on every GPU, was still busy.
+fn time<const N: usize>(
+    bench: &mut Bench,
+    mode: Mode,
+    slice_bytes: u64,
+    lanes: [Vec<Op>; N],
+) -> Result<[Vec<f64>; N]> {
+    if mode.contended {
+        bench.controller.least(0.0)?;
     }
+    let lanes = bench.gpu.run(&lanes.each_ref().map(Vec::as_slice))?;
+    let ends = lanes.iter().filter_map(|lane| lane.last()).map(|last| last.end);
+    let mut window = ends.fold(f64::MAX, f64::min);
+    if mode.contended {
+        window = bench.controller.least(window)?;
+    }
+    let rates = |lane: &[Outcome]| {
+        // A lane so slow that the window closed on its first slice must still give a figure.
+        let inside = (0..)
+            .zip(lane)
+            .filter(|&(index, slice)| slice.end <= window || index == 0 && slice.start < window);
+        inside.map(|(_, slice)| slice_bytes as f64 / slice.seconds()).collect()
+    };
+    Ok(std::array::from_fn(|index| rates(&lanes[index])))
 }

@@ -1,0 +1,238 @@
+//! rackqual beside its peers on one GPU. Prints the tables of docs/performance.md.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use serde_json::Value;
+
+/// cuda_memtest's number for a test, and ours with the same traversals.
+const MEMORY_TESTS: [(u32, &str); 3] =
+    [(1, "own_address"), (2, "ones_and_zeros"), (4, "random_pattern")];
+const BANDWIDTH_CHECKS: &str = "--profile quick --check gpu.host-copy,gpu.hbm,gpu.latency";
+
+#[derive(Parser)]
+struct Arguments {
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_rackqual"))]
+    rackqual: PathBuf,
+    /// The path of nvbandwidth
+    #[arg(long)]
+    nvbandwidth: Option<PathBuf>,
+    /// The path of cuda_memtest
+    #[arg(long)]
+    cuda_memtest: Option<PathBuf>,
+    /// Alternating runs behind each median
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// Quick runs in a row in which to count false alarms
+    #[arg(long, default_value_t = 30)]
+    repeats: u16,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Timed<T> {
+    seconds: f64,
+    output: T,
+}
+
+/// From before the process starts until it has gone.
+fn time(command: &mut Command) -> Result<Timed<String>> {
+    let start = Instant::now();
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    let seconds = start.elapsed().as_secs_f64();
+    ensure!(!output.stdout.is_empty(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(Timed { seconds, output: String::from_utf8(output.stdout)? })
+}
+
+fn time_json(command: &mut Command) -> Result<Timed<Value>> {
+    let Timed { seconds, output } = time(command)?;
+    Ok(Timed { seconds, output: serde_json::from_str(&output)? })
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn median<T>(runs: &[T], figure: impl Fn(&T) -> Option<f64>) -> Result<f64> {
+    let mut figures: Vec<f64> =
+        runs.iter().map(figure).collect::<Option<_>>().context("a figure is missing")?;
+    figures.sort_by(f64::total_cmp);
+    Ok(figures[figures.len() / 2])
+}
+
+fn wall<T>(runs: &[Timed<T>]) -> Result<f64> {
+    median(runs, |run| Some(run.seconds))
+}
+
+fn metric(runs: &[Timed<Value>], name: &str, field: &str) -> Result<f64> {
+    let figure = |run: &Timed<Value>| {
+        let mut metrics = list(&run.output["results"]).flat_map(|result| list(&result["metrics"]));
+        metrics.find(|metric| metric["name"] == name)?[field].as_f64()
+    };
+    median(runs, figure).with_context(|| name.to_owned())
+}
+
+fn header(out: &mut impl Write, columns: &[&str]) -> Result<()> {
+    Ok(writeln!(out, "\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()))?)
+}
+
+impl Arguments {
+    fn attempt(&self, flags: &str, environment: &[(&str, &str)]) -> Result<Timed<Value>> {
+        let journals = tempfile::tempdir()?;
+        let mut command = Command::new(&self.rackqual);
+        command.args(["run", "--format", "json", "--out"]).arg(journals.path());
+        time_json(command.args(flags.split(' ')).envs(environment.iter().copied()))
+    }
+
+    /// A time is worth nothing unless the run passed.
+    fn run(&self, flags: &str, environment: &[(&str, &str)]) -> Result<Timed<Value>> {
+        let run = self.attempt(flags, environment)?;
+        ensure!(run.output["verdict"] == "pass", "rackqual {flags} did not pass: {}", run.output);
+        Ok(run)
+    }
+
+    fn several(&self, flags: &str, environment: &[(&str, &str)]) -> Result<Vec<Timed<Value>>> {
+        (0..self.runs).map(|_| self.run(flags, environment)).collect()
+    }
+
+    fn bandwidth(&self, peer: &Path, out: &mut impl Write) -> Result<()> {
+        let pair =
+            |_| Ok((self.run(BANDWIDTH_CHECKS, &[])?, time_json(Command::new(peer).arg("-j"))?));
+        let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.runs).map(pair).collect::<Result<_>>()?;
+        let uncached = wall(&self.several(BANDWIDTH_CHECKS, &[("CUDA_CACHE_DISABLE", "1")])?)?;
+        let (our_wall, their_wall) = (wall(&ours)?, wall(&theirs)?);
+        header(out, &["Result", "rackqual", "nvbandwidth", "Ratio"])?;
+        for (what, seconds) in [("Wall time", our_wall), ("Wall time, compiling the PTX", uncached)]
+        {
+            writeln!(
+                out,
+                "| {what} | {seconds:.2} s | {their_wall:.1} s | 1/{:.1} |",
+                their_wall / seconds
+            )?;
+        }
+
+        let passed = list(&theirs[0].output["nvbandwidth"]["testcases"])
+            .filter(|case| case["status"] == "Passed");
+        let same_name = passed.filter_map(|case| case["name"].as_str()).map(|name| (name, name));
+        let by_kernels = ["device_local_copy_sm", "device_local_copy_tma"]
+            .map(|name| (name, "device_local_copy"));
+        for (our_name, their_name) in same_name.chain(by_kernels) {
+            let figure = |run: &Timed<Value>| {
+                let mut cases = list(&run.output["nvbandwidth"]["testcases"]);
+                cases.find(|case| case["name"] == their_name)?["sum"].as_f64()
+            };
+            let (scale, unit) =
+                if our_name.contains("latency") { (1e9, "ns") } else { (1e-9, "GB/s") };
+            let (our, their) =
+                (metric(&ours, our_name, "value")? * scale, median(&theirs, figure)?);
+            writeln!(
+                out,
+                "| `{our_name}` | {our:.1} {unit} | {their:.1} {unit} | {:.3} |",
+                our / their
+            )?;
+        }
+        Ok(())
+    }
+
+    fn memory(&self, peer: &Path, out: &mut impl Write) -> Result<()> {
+        let flags = format!(
+            "--check gpu.memory --set gpu.memory.tests={}",
+            MEMORY_TESTS.map(|test| test.1).join(",")
+        );
+        let mut peer = Command::new(peer);
+        peer.args(["--disable_all", "--num_passes", "1"]);
+        peer.args(
+            MEMORY_TESTS.iter().flat_map(|test| ["--enable_test".into(), test.0.to_string()]),
+        );
+        let pair = |_| Ok((self.run(&flags, &[])?, time(&mut peer)?));
+        let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.runs).map(pair).collect::<Result<_>>()?;
+        let number_after = |words: &str| {
+            median(&theirs, |run| {
+                run.output.split(words).nth(1)?.split_whitespace().next()?.parse().ok()
+            })
+        };
+
+        header(out, &["Result", "rackqual", "cuda_memtest", "Ratio"])?;
+        let mut rows = Vec::new();
+        for (number, name) in MEMORY_TESTS {
+            let our = metric(&ours, &format!("memory_test_{name}"), "value")?;
+            let their = number_after(&format!("Test{number} finished in"))?;
+            rows.push((format!("`{}`, its test {number}", name.replace('_', "-")), our, their));
+        }
+        rows.push(("Wall time for the three".into(), wall(&ours)?, wall(&theirs)?));
+        for (what, our, their) in rows {
+            writeln!(out, "| {what} | {our:.3} s | {their:.1} s | 1/{:.0} |", their / our)?;
+        }
+        let our = metric(&ours, "memory_tested", "value")? / f64::from(1 << 30);
+        let their = number_after("Allocated")? / 1024.0;
+        let share = metric(&ours, "free_memory_covered", "value")? * 100.0;
+        Ok(writeln!(
+            out,
+            "| Memory tested | {our:.1} GiB, {share:.1}% of free | {their:.1} GiB | {:.3} |",
+            our / their
+        )?)
+    }
+
+    fn alone(&self, out: &mut impl Write) -> Result<()> {
+        let (quick, standard) =
+            (self.several("--profile quick", &[])?, self.several("--profile standard", &[])?);
+        let node = &quick[0].output["nodes"][0];
+        writeln!(
+            out,
+            "{}, driver {}",
+            node["devices"][0]["model"], node["host"]["driver_version"]
+        )?;
+        header(out, &["Result", "`quick`", "`standard`"])?;
+        writeln!(out, "| Wall time | {:.2} s | {:.2} s |", wall(&quick)?, wall(&standard)?)?;
+        for name in ["device_local_read_sm", "device_local_write_sm", "device_local_copy_tma"] {
+            let cell = |runs| -> Result<String> {
+                let (rate, share) =
+                    (metric(runs, name, "value")?, metric(runs, name, "share_of_peak")?);
+                Ok(format!("{:.0} GB/s, {:.1}% of the pin rate", rate / 1e9, share * 100.0))
+            };
+            writeln!(out, "| `{name}` | {} | {} |", cell(&quick)?, cell(&standard)?)?;
+        }
+
+        let runs = (0..self.repeats)
+            .map(|_| self.attempt("--profile quick", &[]))
+            .collect::<Result<Vec<_>>>()?;
+        let findings = |run: &Timed<Value>| -> Vec<Value> {
+            list(&run.output["results"])
+                .flat_map(|result| list(&result["findings"]))
+                .cloned()
+                .collect()
+        };
+        let alarms = runs
+            .iter()
+            .filter(|run| findings(run).iter().any(|finding| finding["severity"] != "info"));
+        let again = runs
+            .iter()
+            .filter(|run| list(&run.output["results"]).any(|result| result["attempts"] != 1));
+        let slowest = runs.iter().map(|run| run.seconds).fold(0.0, f64::max);
+        writeln!(
+            out,
+            "\nIn {} `quick` runs in a row: {} with a failure or warning, {} that measured something again; the slowest took {slowest:.2} s.",
+            runs.len(),
+            alarms.count(),
+            again.count()
+        )?;
+        runs.iter()
+            .flat_map(findings)
+            .try_for_each(|finding| Ok(writeln!(out, "- {}", finding["message"])?))
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let out = &mut std::io::stdout().lock();
+    arguments.alone(out)?;
+    if let Some(peer) = &arguments.nvbandwidth {
+        arguments.bandwidth(peer, out)?;
+    }
+    arguments.cuda_memtest.as_ref().map_or(Ok(()), |peer| arguments.memory(peer, out))
+}

@@ -1,0 +1,98 @@
+//! Whole runs on a real, idle GPU. `scripts/gpu-suite` packs these tests.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+use crate::{input, stopping};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_check_and_memory_test_passes() {
+    let everything =
+        "--set gpu.memory.tests=* --set gpu.memory.fade=100ms --set gpu.host-copy.sweep=true";
+    let report = Site::new()
+        .run(&format!("--profile quick --gpu 0 --format json {everything}"))
+        .report("pass");
+    assert_eq!(report.0["simulated"], false);
+    let value = |name| number(&report.metric("gpu0", name).unwrap()["value"]);
+    assert!(value("free_memory_covered") >= 0.98);
+    assert!(
+        value("l2_latency") < value("hbm_latency")
+            && value("hbm_latency") < value("host_device_latency_sm")
+    );
+    let points = |name| items(&report.metric("gpu0", name).unwrap()["series"]["points"]).count();
+    assert_eq!(report.0["nodes"][0]["devices"][0]["sm_count"], points("l2_latency"));
+    assert!(points("host_to_device_memcpy_ce") >= 16);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_limit_out_of_reach_fails() {
+    let run = Site::new().run(
+        "--profile quick --gpu 0 --format json --check gpu.hbm --set limits.device_local_copy=100%",
+    );
+    assert_eq!(run.report("fail").blames(), ["hbm-slow@gpu0"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_in_use_is_left_alone_and_with_force_its_share_is_stated() {
+    let site = Site::new();
+    let other = site.start_long_run("--gpu 0 --check gpu.memory --set gpu.memory.share=90%", 1);
+    let polite = Site::new().run("--profile quick --gpu 0 --format json");
+    let forced =
+        Site::new().run("--profile quick --gpu 0 --format json --check gpu.memory --force");
+    other.signal(Signal::TERM);
+    other.finish();
+    assert_eq!(polite.report("inconclusive").blames(), ["gpu-in-use@gpu0"]);
+    let forced = forced.report("inconclusive");
+    assert_eq!(forced.blames(), ["memory-held@gpu0"]);
+    assert!(number(&forced.metric("gpu0", "memory_covered").unwrap()["value"]) < 0.1);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_driver_with_no_gpu_is_one_line() {
+    assert_eq!(input::assert_no_gpu_is_one_line_and_inconclusive().blames(), ["no-gpu@node"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn without_nvml_it_measures_and_says_so() {
+    let site = Site::new();
+    site.write("libnvidia-ml.so.1", "not a library");
+    let usual = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut command = site.run_command("--profile quick --gpu 0 --format json");
+    command.env("LD_LIBRARY_PATH", format!("{}:{usual}", site.path("").display()));
+    let report = Finished::from(command.output().unwrap()).report("pass");
+    assert!(text(&report.0["nodes"][0]["unavailable"][0]).starts_with("NVML"));
+    assert!(report.0["nodes"][0]["devices"][0]["serial"].is_null());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn only_the_worker_loads_the_driver() {
+    let site = Site::new();
+    let run = site.start_long_run("--gpu 0 --check gpu.memory", 1);
+    let loads_it = |pid: String| {
+        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        maps.contains("libcuda") || maps.contains("libnvidia")
+    };
+    let loaded =
+        [run.id().to_string(), run.workers()[0].as_raw_nonzero().to_string()].map(loads_it);
+    run.signal(Signal::TERM);
+    run.finish();
+    assert_eq!(loaded, [false, true]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_signal_leaves_no_worker_and_no_pass() {
+    stopping::assert_a_signal_leaves_no_worker_and_no_pass("--gpu 0", 1);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_lost_worker_is_replaced_and_the_next_check_passes() {
+    stopping::assert_a_lost_worker_is_replaced("");
+}
