@@ -9,11 +9,12 @@ use cudarc::driver::{CudaContext, CudaStream};
 use rackqual_shared::wire::{Failure, GpuInfo, HostBuffer, Link, Placement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use super::arena::Arena;
 use super::batch::Batcher;
 use super::error::Doing;
 use super::inventory;
 use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
-use super::memory::{Buffers, DeviceMemory, PinnedMemory, map_host_memory};
+use super::memory::{Buffers, PinnedMemory, map_host_memory};
 use crate::sysfs::{self, Sysfs};
 use crate::{Answers, Buffer, Chase, Gpu, Op, Outcome, Result, Span, Turn};
 
@@ -56,7 +57,7 @@ impl CudaGpu {
             info,
             kernels,
             streams: vec![context.new_stream().doing("creating a stream")?],
-            buffers: Buffers { host: PinnedMemory::new(&context, map)?, device: Vec::new() },
+            buffers: Buffers { host: PinnedMemory::new(&context, map)?, device: Arena::default() },
             batcher: Batcher::new(&context)?,
             echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
             cache_bytes,
@@ -77,10 +78,12 @@ impl CudaGpu {
         self.batcher.start(&self.kernels, &self.buffers, &self.streams, lanes)
     }
 
-    fn scratch(&self, bytes: usize, fill: u8, stream: &CudaStream) -> Result<DeviceMemory> {
-        let memory = DeviceMemory::new(&self.context, bytes as u64)?;
-        memory.region().fill(fill, stream)?;
-        Ok(memory)
+    /// Every byte is `fill` by the time that any stream can use it.
+    fn scratch(&mut self, bytes: usize, fill: u8) -> Result<Span> {
+        let span = self.allocate(bytes as u64)?;
+        self.buffers.region(span)?.fill(fill, &self.streams[0])?;
+        self.streams[0].synchronize().doing("clearing memory")?;
+        Ok(span)
     }
 }
 
@@ -118,16 +121,16 @@ impl Gpu for CudaGpu {
     }
 
     fn free_bytes(&self) -> Result<u64> {
-        Ok(self.context.mem_get_info().doing("asking for free memory")?.0 as u64)
+        let free = self.context.mem_get_info().doing("asking for free memory")?.0 as u64;
+        Ok(free + self.buffers.device.idle_bytes())
     }
 
     fn allocate(&mut self, bytes: u64) -> Result<Span> {
-        self.buffers.device.push(DeviceMemory::new(&self.context, bytes)?);
-        Ok(Span::whole(Buffer::Device(self.buffers.device.len() - 1), bytes))
+        Ok(Span::whole(Buffer::Device(self.buffers.device.allocate(&self.context, bytes)?), bytes))
     }
 
     fn release_all(&mut self) {
-        self.buffers.device.clear();
+        self.buffers.device.release_all();
     }
 
     fn upload(&mut self, to: Span, bytes: &[u8]) -> Result<()> {
@@ -162,24 +165,26 @@ impl Gpu for CudaGpu {
     }
 
     fn chase(&mut self, chase: &Chase) -> Result<Vec<Turn>> {
-        let stream = &self.streams[0];
-        let ring = self.buffers.region(chase.ring)?;
         let hops = chase.hops as usize;
-        let sm_had_turn = self.scratch(MAX_SM_IDS * 4, 0, stream)?;
-        let turns = self.scratch(chase.starts.len() * size_of::<RawTurn>(), 0, stream)?;
-        let hop_cycles = self.scratch(chase.starts.len() * hops * 4, 0, stream)?;
+        let sm_had_turn = self.scratch(MAX_SM_IDS * 4, 0)?;
+        let turns = self.scratch(chase.starts.len() * size_of::<RawTurn>(), 0)?;
+        let hop_cycles = self.scratch(chase.starts.len() * hops * 4, 0)?;
+        let [ring, sm_had_turn, turns, hop_cycles] =
+            [chase.ring, sm_had_turn, turns, hop_cycles].map(|span| self.buffers.region(span));
+        let (ring, sm_had_turn, turns, hop_cycles) = (ring?, sm_had_turn?, turns?, hop_cycles?);
+        let stream = &self.streams[0];
         for (index, &start) in chase.starts.iter().enumerate() {
             let out = TurnOutput {
-                sm_had_turn: sm_had_turn.region(),
-                turn: turns.region().slot(index, size_of::<RawTurn>())?,
-                hop_cycles: hop_cycles.region().slot(index, hops * 4)?,
+                sm_had_turn,
+                turn: turns.slot(index, size_of::<RawTurn>())?,
+                hop_cycles: hop_cycles.slot(index, hops * 4)?,
             };
             self.kernels.chase(stream, ring, chase, start, &out)?;
         }
         stream.synchronize().doing("chasing pointers")?;
 
-        let turns: Vec<RawTurn> = turns.region().read()?;
-        let hop_cycles: Vec<u32> = hop_cycles.region().read()?;
+        let turns: Vec<RawTurn> = turns.read()?;
+        let hop_cycles: Vec<u32> = hop_cycles.read()?;
         // The SM clock varies and the wall clock is coarse, so one is scaled by the other over
         // all turns.
         let total =
@@ -195,22 +200,24 @@ impl Gpu for CudaGpu {
 
     fn search(&mut self, table: Span, keys: Span, queues: usize) -> Result<Vec<Answers>> {
         self.need_streams(queues)?;
-        let (table, keys) = (self.buffers.region(table)?, self.buffers.region(keys)?);
-        let row_words = usize::try_from(keys.bytes() / 4 + 1).map_err(Failure::software)?;
+
+        let row_words = usize::try_from(keys.bytes / 4 + 1).map_err(Failure::software)?;
         let rows =
             usize::try_from(self.kernels.blocks_to_reach_every_sm()).map_err(Failure::software)?;
-        let streams = &self.streams[..queues];
+
         // All ones is no SM and no answer, so a row that was not written shows.
-        let poisoned = |stream: &Arc<CudaStream>| self.scratch(rows * row_words * 4, 0xff, stream);
-        let outputs = streams.iter().map(poisoned).collect::<Result<Vec<_>>>()?;
-        for (stream, output) in streams.iter().zip(&outputs) {
-            self.kernels.search(stream, table, keys, output.region())?;
+        let outputs = (0..queues)
+            .map(|_| self.scratch(rows * row_words * 4, 0xff))
+            .collect::<Result<Vec<_>>>()?;
+        let (table, keys) = (self.buffers.region(table)?, self.buffers.region(keys)?);
+        for (stream, &output) in self.streams.iter().zip(&outputs) {
+            self.kernels.search(stream, table, keys, self.buffers.region(output)?)?;
         }
         self.context.synchronize().doing("searching")?;
 
         let mut answers = Vec::new();
-        for output in &outputs {
-            let words: Vec<u32> = output.region().read()?;
+        for output in outputs {
+            let words: Vec<u32> = self.buffers.region(output)?.read()?;
             let row = |row: &[u32]| Answers { sm: row[0], indices: row[1..].to_vec() };
             answers.extend(words.chunks(row_words).map(row));
         }

@@ -11,6 +11,7 @@ use cudarc::driver::{CudaContext, CudaStream, result, sys};
 use memmap2::{Advice, MmapMut};
 use rackqual_shared::wire::Failure;
 
+use super::arena::Arena;
 use super::error::Doing;
 use crate::{Buffer, Result, Span, Transfer};
 
@@ -190,14 +191,14 @@ impl Drop for PinnedMemory {
 /// Everything that a [`Span`] can name.
 pub struct Buffers {
     pub host: PinnedMemory,
-    pub device: Vec<DeviceMemory>,
+    pub device: Arena,
 }
 
 impl Buffers {
     pub fn region(&self, span: Span) -> Result<Region<'_>> {
         let whole = match span.buffer {
             Buffer::Host => Some(self.host.region()),
-            Buffer::Device(index) => self.device.get(index).map(DeviceMemory::region),
+            Buffer::Device(index) => self.device.region(index),
         };
         span.within(whole.and_then(|whole| length(whole.bytes).ok()))?;
         whole.ok_or_else(|| Failure::software("no such buffer"))?.part(span.offset, span.bytes)

@@ -1,5 +1,6 @@
 //! Real GPUs, through the CUDA driver and NVML. Both are loaded at run time.
 
+mod arena;
 mod batch;
 mod error;
 mod gpu;
