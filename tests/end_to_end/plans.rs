@@ -116,3 +116,12 @@ fn a_saved_run_is_judged_afresh_by_new_limits() {
     assert_eq!(report.0["nodes"][0]["overrides"][0]["source"], "strict.toml:2");
     site.call("report out --limits empty.toml").assert_refused("nothing under [limits]");
 }
+
+#[test]
+fn a_pasted_plan_is_read_and_an_empty_one_refused() {
+    let site = Site::new();
+    site.write("empty.toml", "").run("--simulate --plan empty.toml").assert_refused("no settings");
+    site.write("pasted.toml", "expect.memory\u{a0}= \"80\u{a0}GB\"");
+    let run = site.run("--simulate --format json --check gpu.queue --gpu 0 --plan pasted.toml");
+    assert_eq!(run.report("fail").blames(), ["wrong-hardware@gpu0"]);
+}

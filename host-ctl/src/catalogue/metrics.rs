@@ -89,12 +89,9 @@ pub fn memory_test_metric(test: MemoryTest) -> String {
 pub fn host_copy() -> Vec<Metric> {
     let describe = |index: u8| {
         let [to_host, both_ways, sm, contended] = [1, 2, 4, 8].map(|bit| index & bit != 0);
-        // A link of half the rate reaches 44% at best, and healthy hosts have been seen at 55%.
-        let floor = match (both_ways, sm) {
-            (true, _) => 0.3,
-            (false, true) => 0.5,
-            (false, false) => 0.55,
-        };
+        // One way, a link of half the rate reaches 44% at best. Healthy links on a busy host have
+        // been seen at 55% one way and 32% both ways.
+        let floor = if both_ways { 0.25 } else { 0.5 };
         let meaning = format!(
             "{} by {}{}{}",
             if to_host { "GPU to host" } else { "Host to GPU" },

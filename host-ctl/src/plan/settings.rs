@@ -42,7 +42,10 @@ impl Setting {
             "{} is over the limit of 64 KiB",
             path.display()
         );
-        Self::from_toml(&text, &path.display().to_string())
+        // Text pasted from a wiki has no-break spaces.
+        let settings = Self::from_toml(&text.replace('\u{a0}', " "), &path.display().to_string())?;
+        ensure!(!settings.is_empty(), "{} has no settings", path.display());
+        Ok(settings)
     }
 
     pub(super) fn from_toml(text: &str, name: &str) -> Result<Vec<Self>> {
