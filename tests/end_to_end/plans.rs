@@ -110,7 +110,8 @@ fn a_link_that_is_narrow_by_design_can_be_allowed() {
 fn a_saved_run_is_judged_afresh_by_new_limits() {
     let site = Site::new();
     site.run("--simulate --profile quick --gpu 0 --format json").report("pass");
-    site.write("strict.toml", "[limits]\ndispatch_latency_p99 = '1us'").write("empty.toml", "");
+    site.write("strict.toml", "[limits]\ndispatch_latency_p99 = '1us'")
+        .write("empty.toml", "version = 1");
     let report = site.call("report out --limits strict.toml --format json").report("fail");
     assert_eq!(report.blames(), ["limit-missed@gpu0"]);
     assert_eq!(report.0["nodes"][0]["overrides"][0]["source"], "strict.toml:2");
