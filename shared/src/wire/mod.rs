@@ -8,16 +8,21 @@
 //!
 //! `tests/golden.rs` pins the bytes. When it fails, the change to the type is wrong.
 
+pub mod agent;
+mod dpu;
 pub mod frame;
 mod inventory;
 mod job;
+mod key;
 mod message;
 mod observation;
 
 use core::fmt::{self, Display, Write};
 
+pub use dpu::{Counter, CounterKind, Dpa, DpuInfo, DpuMode, Step, Temperature, Trace, UnitCensus, UnitFault, UnitTrouble};
 pub use inventory::{GpuInfo, Host, Link, Port, Unavailable, Users};
 pub use job::{HostBuffer, Job, MemoryTest, Work, jobs};
+pub use key::{BadKey, PublicKey};
 pub use message::{Command, Failure, FailureKind, Reply};
 pub use observation::{Metric, Miscompare, Observation, Placement, Series, Spread, WrongAnswers};
 

@@ -3,7 +3,7 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Link, List, Name};
+use super::{Counter, Link, List, Name, Temperature, Trace, UnitCensus, UnitFault};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +18,14 @@ pub enum Observation {
     WrongAnswers(WrongAnswers),
     LinkUnderLoad(Link),
     HostPlacement(Placement),
+UnitCensus(UnitCensus),
+UnitFault(UnitFault),
+/// Wrong bytes in the memory of a DPU's Arm cores.
+ArmMiscompare(Miscompare),
+Counter(Counter),
+Temperature(Temperature),
+/// What an agent did last before a job failed.
+Trace(Trace),
 }
 
 /// A figure in base units.

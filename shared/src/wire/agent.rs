@@ -1,0 +1,118 @@
+//! The conversation between a controller and an agent; see docs/formats.md.
+
+use core::ops::RangeInclusive;
+
+use postcard::experimental::max_size::MaxSize;
+use serde::{Deserialize, Serialize};
+
+use super::frame::Message;
+use super::{DpuInfo, Failure, Job, Name, Observation, PublicKey, Text, clip};
+
+/// The major version.
+pub const ALPN: &[u8] = b"rackqual/1";
+/// The revisions of it that this build speaks.
+pub const REVISIONS: RangeInclusive<u16> = 1..=1;
+pub const DEFAULT_PORT: u16 = 7419;
+pub const DEADLINE_SECONDS: RangeInclusive<u32> = 1..=3600;
+
+/// The first frame each way. Frozen for good.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Hello {
+    pub oldest_revision: u16,
+    pub newest_revision: u16,
+    /// The `Work::bit` of all that the sender can run.
+    pub workloads: u64,
+    pub program: Name,
+    /// The sender's clock, which nothing depends on.
+    pub unix_seconds: u64,
+}
+
+impl Hello {
+    /// The newest that both sides speak.
+    pub fn common_revision(&self) -> Option<u16> {
+        let newest = self.newest_revision.min(*REVISIONS.end());
+        (newest >= self.oldest_revision.max(*REVISIONS.start())).then_some(newest)
+    }
+}
+
+/// Each is answered by `Done` unless it says otherwise, and any may be `Refused`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub enum Request {
+    Ping,
+    /// Answered by `Inventory`.
+    Inventory,
+    /// Takes the card, or keeps it for longer.
+    Lease,
+    /// Needs the lease. Answered by `Progress` and `Observed` in any number, then `Finished`.
+    Run { job: Job, deadline_seconds: u32 },
+    /// Spends a token's secret to pin the sender's key.
+    Enroll([u8; 16]),
+    Trust(PublicKey),
+    Revoke(PublicKey),
+    /// Answered by the `Key` that `CommitKey` will make the agent's own.
+    PrepareKey,
+    CommitKey(PublicKey),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub enum Response {
+    Done,
+    Refused(Refusal),
+    Inventory(DpuInfo),
+    Key(PublicKey),
+    Progress { step: Name, done: f64 },
+    Observed(Observation),
+    Finished(Result<(), Failure>),
+}
+
+/// Trouble with a request, and never evidence against the card.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize, thiserror::Error)]
+#[error("{detail}")]
+pub struct Refusal {
+    pub code: Reason,
+    pub detail: Text,
+}
+
+/// Open to codes that a later revision adds. Also QUIC's code for closing a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, MaxSize)]
+pub struct Reason(pub u16);
+
+impl Reason {
+    pub const UNKNOWN_KEY: Self = Self(1);
+    pub const VERSION: Self = Self(2);
+    pub const BUSY: Self = Self(3);
+    pub const BAD_TOKEN: Self = Self(4);
+    pub const BAD_FRAME: Self = Self(5);
+    pub const OUT_OF_RANGE: Self = Self(6);
+    pub const UNSUPPORTED: Self = Self(7);
+    pub const NO_LEASE: Self = Self(8);
+    /// The agent tried, and could not.
+    pub const FAILED: Self = Self(9);
+
+    pub fn because(self, detail: impl core::fmt::Display) -> Refusal {
+        Refusal { code: self, detail: clip(detail) }
+    }
+}
+
+/// What an agent that a controller started tells it, on the socket between them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct Listening {
+    pub port: u16,
+    pub key: PublicKey,
+}
+
+impl Message for Hello {
+    const KIND: u16 = 3;
+}
+
+impl Message for Request {
+    const KIND: u16 = 4;
+}
+
+impl Message for Response {
+    const KIND: u16 = 5;
+}
+
+impl Message for Listening {
+    const KIND: u16 = 6;
+}
