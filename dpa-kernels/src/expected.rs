@@ -71,7 +71,8 @@ fn compare(words: &[u64], expected: impl Fn(usize) -> u64) -> Option<Mismatch> {
     for (index, &observed) in words.iter().enumerate() {
         let expected = expected(index);
         if observed != expected {
-            let wrong = found.get_or_insert(Mismatch { words: 0, index, expected, observed, bits: 0 });
+            let wrong =
+                found.get_or_insert(Mismatch { words: 0, index, expected, observed, bits: 0 });
             wrong.words += 1;
             wrong.bits |= observed ^ expected;
         }
@@ -85,19 +86,27 @@ impl Kernel {
         usize::from(matches!(self, Self::ByteCopy | Self::WideCopy) && repeats % 2 == 1)
     }
 
-    /// What a unit answers, less its own number.
-    pub fn answer(self, seed: u64, repeats: u64) -> u64 {
+    /// What a unit answers, less its own number. `heartbeat` is called every few milliseconds.
+    pub fn answer<E>(
+        self,
+        seed: u64,
+        repeats: u64,
+        mut heartbeat: impl FnMut() -> Result<(), E>,
+    ) -> Result<u64, E> {
         if self != Self::Arithmetic {
-            return 0;
+            return Ok(0);
         }
         let [mut a, mut b, mut c, mut d] = [seed, !seed, 0, 0];
         for step in 0..repeats {
+            if step % (1 << 20) == 0 {
+                heartbeat()?;
+            }
             a = a.wrapping_mul(WORD_STEP).wrapping_add(d);
             b ^= a.rotate_left(23);
             c = c.wrapping_add(((u128::from(a) * u128::from(b)) >> 64) as u64);
             d = d.wrapping_sub((b / ((c >> 32) | 1)) ^ step);
         }
-        a ^ b ^ c ^ d
+        Ok(a ^ b ^ c ^ d)
     }
 }
 

@@ -41,7 +41,8 @@ fn run(folder: &Path, kernel: Kernel, repeats: u64) -> usize {
     let outcome: Outcome = bytemuck::pod_read_unaligned(outcome);
     assert_eq!((outcome.started, outcome.finished), (9, 9));
     assert!(outcome.cycles > 0);
-    assert_eq!(outcome.answer, kernel.answer(SEED, repeats).wrapping_add(UNIT.into()));
+    let answer = kernel.answer(SEED, repeats, || Ok::<_, ()>(())).unwrap();
+    assert_eq!(outcome.answer, answer.wrapping_add(UNIT.into()));
     let buffers: Vec<u64> = bytemuck::pod_collect_to_vec(buffers);
     let last = &buffers[kernel.last_buffer(repeats) * WORDS..][..WORDS];
     assert_eq!(pattern.compare_after(kernel, repeats, last), None, "{kernel:?}");

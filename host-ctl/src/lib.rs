@@ -1,10 +1,11 @@
 //! The rackqual controller. Data flows one way:
-//! plan -> jobs -> workers -> events -> journal -> judge -> report.
+//! plan -> jobs -> workers and agents -> events -> journal -> judge -> report.
 
 #![forbid(unsafe_code)]
 
 mod catalogue;
 mod commands;
+mod dpu;
 mod journal;
 mod judge;
 mod names;

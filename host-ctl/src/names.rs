@@ -12,6 +12,10 @@ pub fn gpu_label(index: usize) -> String {
     format!("gpu{index}")
 }
 
+pub fn dpu_label(index: usize) -> String {
+    format!("dpu{index}")
+}
+
 /// Letter case, and the choice of `-`, `_` or a space, make no difference to a name.
 pub fn plain(name: &str) -> String {
     name.trim().to_lowercase().replace(['-', ' '], "_")

@@ -20,7 +20,7 @@ pub struct Presentation {
     /// The report's format
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub format: Format,
-    /// Show every GPU's and every SM's figures in the text report, not only the worst
+    /// Show the figures of every device, SM and unit in the text report, not only the worst
     #[arg(short, long)]
     pub verbose: bool,
 }

@@ -13,11 +13,15 @@ pub enum Unit {
     Bytes,
     Ratio,
     Count,
+    PerSecond,
+    Celsius,
+    /// A count of what should not happen.
+    Events,
 }
 
 impl Unit {
     pub fn lower_is_better(self) -> bool {
-        self == Self::Seconds
+        matches!(self, Self::Seconds | Self::Celsius | Self::Events)
     }
 
     pub fn show(self, value: f64) -> String {
@@ -36,7 +40,9 @@ impl Unit {
                 scaled(&[(1024.0, "KiB"), (1_048_576.0, "MiB"), (1_073_741_824.0, "GiB")])
             }
             Self::Ratio => format!("{:.1}%", value * 100.0),
-            Self::Count => format!("{value:.0}"),
+            Self::Count | Self::Events => format!("{value:.0}"),
+            Self::PerSecond => scaled(&[(1e3, "k/s"), (1e6, "M/s"), (1e9, "G/s")]),
+            Self::Celsius => format!("{value:.0} °C"),
         }
     }
 
@@ -46,7 +52,13 @@ impl Unit {
             Self::Seconds => Ok(duration(text)?.as_secs_f64()),
             Self::Bytes => Ok(size(text)? as f64),
             Self::Ratio => share(text),
-            Self::Count => Ok(count(text, 0, u32::MAX)?.into()),
+            Self::Count | Self::Events => Ok(count(text, 0, u32::MAX)?.into()),
+            Self::PerSecond => {
+                let amount = size(text.to_lowercase().trim_end_matches("/s")).ok();
+                Ok(amount.with_context(|| format!("`{text}` is not a rate, such as 20 M/s"))?
+                    as f64)
+            }
+            Self::Celsius => Ok(count(text.trim_end_matches(['C', 'c', '°', ' ']), 1, 200)?.into()),
         }
     }
 }

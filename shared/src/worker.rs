@@ -25,6 +25,14 @@ pub struct Patience {
     pub after_sigkill: Duration,
 }
 
+impl Patience {
+    pub const USUAL: Self = Self {
+        after_cancel: Duration::from_millis(500),
+        after_sigterm: Duration::from_millis(500),
+        after_sigkill: Duration::from_secs(10),
+    };
+}
+
 pub struct Worker {
     child: Child,
     socket: UnixStream,

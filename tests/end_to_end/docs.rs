@@ -43,7 +43,7 @@ fn the_docs_tables_are_the_catalogues() {
             &["name", "meaning", "quick", "standard"],
         );
         let metrics =
-            table(&check["metrics"], "Metric | Meaning | Least", &["name", "meaning", "limit"]);
+            table(&check["metrics"], "Metric | Meaning | Limit", &["name", "meaning", "limit"]);
         assert_holds("checks.md", text(&check["id"]), &format!("{parameters}\n{metrics}"));
     }
     let findings = table(

@@ -9,7 +9,7 @@ fn with_fault(kind: &str, verdict: &str) -> Report {
     for result in report.results().filter(|result| result["device"] != "gpu3") {
         assert!(result["status"] == "pass" && items(&result["findings"]).count() == 0, "{result}");
     }
-    assert_eq!(report.results().count(), 8 * 5);
+    assert_eq!(report.results().count(), 8 * 5 + 3);
     assert!(report.findings().all(|finding| !text(&finding["action"]).is_empty()));
     report
 }
@@ -129,7 +129,9 @@ fn a_gpu_in_use_is_left_alone_unless_the_user_insists() {
     assert_eq!(with_fault("in-use", "inconclusive").blames(), ["gpu-in-use@gpu3"]);
     let site = Site::new();
     site.run("--simulate --format json --gpu 3 --fault in-use@gpu3").report("inconclusive");
-    assert!(site.events().iter().all(|event| event["event"] != "start"));
+    assert!(
+        site.events().iter().all(|event| event["event"] != "start" || event["device"] == "dpu0")
+    );
     simulate("--profile quick --gpu 3 --fault in-use@gpu3 --force").report("pass");
 }
 

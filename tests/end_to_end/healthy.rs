@@ -8,11 +8,11 @@ use crate::support::*;
 fn the_standard_run_passes_with_every_figure_and_no_finding() {
     let report = simulate("").report("pass");
     assert_eq!((&report.0["schema"], &report.0["simulated"]), (&json!(1), &json!(true)));
-    assert_eq!(report.results().filter(|result| result["status"] == "pass").count(), 8 * 5);
+    assert_eq!(report.results().filter(|result| result["status"] == "pass").count(), 8 * 5 + 3);
     assert_eq!(report.findings().count(), 0);
     assert_eq!(items(&report.result("gpu.host-copy", "gpu7")["metrics"]).count(), 16);
     for metric in report.results().flat_map(|result| items(&result["metrics"])) {
-        assert!(number(&metric["value"]) > 0.0 && metric["unit"].is_string(), "{metric}");
+        assert_eq!(number(&metric["value"]) > 0.0, text(&metric["unit"]) != "events", "{metric}");
         assert_eq!(metric["limit"].is_null(), metric["status"] == "unjudged");
     }
     assert_eq!(
@@ -39,7 +39,7 @@ fn memory_rates_say_what_they_count_and_are_set_against_the_matching_peak() {
 fn the_text_report_ends_with_a_verdict_marked_as_simulated() {
     let run = Site::new().run("--simulate --profile quick --gpu 0");
     assert!(
-        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 5 of 5"),
+        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 8 of 8"),
         "{}",
         run.stdout
     );
@@ -50,7 +50,7 @@ fn the_text_report_ends_with_a_verdict_marked_as_simulated() {
 #[test]
 fn a_seed_repeats_a_run_and_another_changes_it() {
     let results = |seed| {
-        simulate(&format!("--profile quick --gpu 2 --seed {seed}")).report("pass").0["results"]
+        simulate(&format!("--profile quick --check gpu.* --gpu 2 --seed {seed}")).report("pass").0["results"]
             .take()
     };
     assert_eq!(results(1), results(1));

@@ -6,7 +6,12 @@ use crate::support::*;
 fn a_slip_is_refused_with_the_nearest_name_and_leaves_no_journal() {
     for (flags, words) in [
         ("--check gpu.hmb", "unknown check `gpu.hmb`; the nearest is `gpu.hbm`"),
-        ("--check gpu.hbm --check dpa.*", "unknown check `dpa.*`"),
+        ("--check gpu.hbm --check tpu.*", "unknown check `tpu.*`"),
+        ("--fault eu-dead@gpu0", "the nearest is `dpu0`"),
+        ("--dpu 127.0.0.1", "unknown simulated DPU"),
+        ("--set dpa.watchdog_share=100%", "from 0.1% to 90%"),
+        ("--set dpa.copy.exclude=1024", "from 0 to 1023"),
+        ("--duration 5", "with its unit"),
         ("--gpu gpu9", "unknown GPU `gpu9`; the nearest is `gpu0`"),
         ("--gpu 39:00.0", "the nearest is `0000:38:00.0`"),
         ("--fault bitflip@gpu0", "the nearest is `bit-flip`"),

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
 mod docs;
+mod dpu;
 mod faults;
 mod gpu;
 mod healthy;

@@ -66,6 +66,8 @@ impl Site {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(program());
         command.args(line.split_whitespace()).current_dir(self.0.path());
+        // The machine's own keys and BlueFields are never touched.
+        command.env("RACKQUAL_KEYS", self.path("keys")).env("RACKQUAL_ROOT", self.path("host"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -101,7 +103,7 @@ impl Site {
     }
 }
 
-pub struct Running(Child);
+pub struct Running(pub Child);
 
 impl Running {
     pub fn signal(&self, signal: Signal) {

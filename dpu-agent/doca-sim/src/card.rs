@@ -56,7 +56,9 @@ impl Card {
         let mut card = Self::default();
         for word in text.split(',').filter(|word| !word.is_empty()) {
             match word.split_once('=').unwrap_or((word, "")) {
-                ("version", text) => card.version = CString::new(format!("{text}-simulated")).ok()?,
+                ("version", text) => {
+                    card.version = CString::new(format!("{text}-simulated")).ok()?
+                }
                 ("units", count) => card.units = count.parse().ok()?,
                 ("watchdog", seconds) => card.watchdog_seconds = seconds.parse().ok()?,
                 ("heap", bytes) => card.heap_bytes = bytes.parse().ok()?,

@@ -93,7 +93,8 @@ unsafe extern "C" fn stand_in_rpc(
         unsafe { give(result, transmute::<unsafe extern "C" fn(), Rpc>(function)(first, second)) }?;
         for handle in ACTIVE.take().notified {
             (world.card.on_wake)();
-            let completion = usize::try_from(handle).ok().and_then(|id| world.completions.0.get(&id));
+            let completion =
+                usize::try_from(handle).ok().and_then(|id| world.completions.0.get(&id));
             match completion.filter(|completion| completion.started) {
                 Some(completion) => world.woken.push_back(completion.thread),
                 None => end_context(world, dpa, Duration::ZERO),

@@ -20,7 +20,8 @@ pub struct Block {
 impl World {
     /// The range must lie within one of the context's allocations.
     pub fn locate(&self, dpa: Id, address: u64, bytes: usize) -> Result<*mut u8> {
-        let (start, block) = self.heap.range(..=address).next_back().ok_or(DOCA_ERROR_INVALID_VALUE)?;
+        let (start, block) =
+            self.heap.range(..=address).next_back().ok_or(DOCA_ERROR_INVALID_VALUE)?;
         let end = (address - start).saturating_add(bytes as u64);
         valid(block.dpa == dpa && bytes > 0 && end <= block.bytes as u64)?;
         let address = usize::try_from(address).map_err(|_| DOCA_ERROR_INVALID_VALUE)?;

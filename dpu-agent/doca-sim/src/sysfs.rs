@@ -32,7 +32,10 @@ pub fn lay_out(root: &Path, view: View, serial: &str) -> io::Result<()> {
             write(&format!("{device}/{file}"), text.as_bytes())?;
         }
         let (_, address) = device.rsplit_once('/').unwrap_or_default();
-        symlink(Path::new("../../../..").join(device), root.join("sys/bus/pci/devices").join(address))?;
+        symlink(
+            Path::new("../../../..").join(device),
+            root.join("sys/bus/pci/devices").join(address),
+        )?;
     }
     for (port, function) in functions.iter().enumerate() {
         write(&format!("{function}/vpd"), &vital_product_data(serial))?;
@@ -59,7 +62,8 @@ pub fn lay_out(root: &Path, view: View, serial: &str) -> io::Result<()> {
         return write("sys/bus/platform/devices/MLNXBF04:00/modalias", b"acpi:MLNXBF04:\n");
     }
     let mode = if view == View::HostInNicMode { "NIC mode" } else { "DPU mode" };
-    let misc = format!("DISPLAY_LEVEL   0\nBF_MODE         {mode}\nDEV_NAME        pcie-0000:03:00.2\n");
+    let misc =
+        format!("DISPLAY_LEVEL   0\nBF_MODE         {mode}\nDEV_NAME        pcie-0000:03:00.2\n");
     write("dev/rshim0/misc", misc.as_bytes())
 }
 
@@ -70,6 +74,10 @@ fn vital_product_data(serial: &str) -> Vec<u8> {
         [key.as_bytes(), &value.len().to_le_bytes()[..1], value.as_bytes()].concat()
     };
     let keywords = [("PN", "900-9D3B6-SIM       "), ("EC", "A1"), ("SN", serial), ("RV", "\0")];
-    [block(0x82, b"Simulated BlueField-3 "), block(0x90, &keywords.map(keyword).concat()), vec![0x78]]
-        .concat()
+    [
+        block(0x82, b"Simulated BlueField-3 "),
+        block(0x90, &keywords.map(keyword).concat()),
+        vec![0x78],
+    ]
+    .concat()
 }

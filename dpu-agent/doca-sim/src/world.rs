@@ -154,7 +154,8 @@ impl World {
     fn from_environment() -> Self {
         let words = std::env::var("DOCA_SIM").unwrap_or_default();
         // A misspelt fault must not give a healthy card. This version is refused, and shown.
-        let misspelt = || Card { version: c"(simulated: DOCA_SIM is not valid)".into(), ..Card::default() };
+        let misspelt =
+            || Card { version: c"(simulated: DOCA_SIM is not valid)".into(), ..Card::default() };
         Self { card: Card::parse(&words).unwrap_or_else(misspelt), ..Self::default() }
     }
 

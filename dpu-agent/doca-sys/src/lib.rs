@@ -104,7 +104,9 @@ unsafe fn text(string: *const c_char) -> String {
     unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
-unsafe fn checked_version(ask: unsafe extern "C" fn() -> *const c_char) -> Result<String, LoadError> {
+unsafe fn checked_version(
+    ask: unsafe extern "C" fn() -> *const c_char,
+) -> Result<String, LoadError> {
     // SAFETY: it takes nothing, and gives a static string.
     let version = unsafe { text(ask()) };
     let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());

@@ -51,9 +51,8 @@ pub const RULES: &[Rule] = &[
             let dpa = device.start_dpa()?;
             let (doca, mut thread) = (dpa.context.doca, dpa.thread()?);
             // SAFETY: the thread is live.
-            let outcomes = unsafe {
-                [call!(doca, doca_dpa_thread_run(thread.raw)), start(&mut thread)]
-            };
+            let outcomes =
+                unsafe { [call!(doca, doca_dpa_thread_run(thread.raw)), start(&mut thread)] };
             let [run, start] = outcomes.map(|outcome| refused(outcome, DOCA_ERROR_BAD_STATE));
             Ok(run? && start?)
         },
@@ -86,19 +85,26 @@ pub const RULES: &[Rule] = &[
             let dpa = device.start_dpa()?;
             let _thread = started_thread(&dpa)?;
             // SAFETY: the context is live, and stays so whether or not it stops.
-            refused(unsafe { call!(dpa.context.doca, doca_dpa_stop(dpa.context.raw)) }, DOCA_ERROR_IN_USE)
+            refused(
+                unsafe { call!(dpa.context.doca, doca_dpa_stop(dpa.context.raw)) },
+                DOCA_ERROR_IN_USE,
+            )
         },
     },
 ];
 
 fn refused(outcome: Result<()>, code: doca_error) -> Result<bool> {
-    outcome.map(|()| false).or_else(|error: Error| if error.is(code) { Ok(true) } else { Err(error) })
+    outcome
+        .map(|()| false)
+        .or_else(|error: Error| if error.is(code) { Ok(true) } else { Err(error) })
 }
 
 fn set_function(thread: &Owned<doca_dpa_thread>) -> Result<()> {
     let doca = thread.doca;
     // SAFETY: the thread is live, and is never woken.
-    unsafe { call!(doca, doca_dpa_thread_set_func_arg(thread.raw, doca.library.program().thread, 0)) }
+    unsafe {
+        call!(doca, doca_dpa_thread_set_func_arg(thread.raw, doca.library.program().thread, 0))
+    }
 }
 
 fn start(thread: &mut Owned<doca_dpa_thread>) -> Result<()> {

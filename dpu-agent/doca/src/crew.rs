@@ -45,14 +45,13 @@ impl<'a> Crew<'a> {
         let buffers = loop {
             bytes -= bytes % LINE_BYTES;
             // Held meanwhile, so that the buffers leave room for the members' storage.
-let _room = dpa.allocate(slots * LINE_BYTES * 2)?;
+            let _room = dpa.allocate(slots * LINE_BYTES * 2)?;
             match dpa.allocate(slots * 2 * bytes) {
                 Err(error) if error.is(DOCA_ERROR_NO_MEMORY) && bytes / 2 >= LEAST_BUFFER_BYTES => {
                     bytes /= 2;
                 }
                 buffers => break buffers?,
             }
-            
         };
         let (event, event_handle) = dpa.event()?;
         Ok(Self {
@@ -89,7 +88,10 @@ let _room = dpa.allocate(slots * LINE_BYTES * 2)?;
         let completion = unsafe {
             call!(doca, doca_dpa_eu_affinity_set(self.affinity.raw, unit))?;
             call!(doca, doca_dpa_thread_set_affinity(thread.raw, self.affinity.raw))?;
-            call!(doca, doca_dpa_thread_set_func_arg(thread.raw, doca.library.program().thread, 0))?;
+            call!(
+                doca,
+                doca_dpa_thread_set_func_arg(thread.raw, doca.library.program().thread, 0)
+            )?;
             call!(doca, doca_dpa_thread_set_local_storage(thread.raw, address))?;
             let started =
                 thread.start(step!(doca, doca_dpa_thread_start), step!(doca, doca_dpa_thread_stop));
@@ -106,7 +108,12 @@ let _room = dpa.allocate(slots * LINE_BYTES * 2)?;
             call!(doca, doca_dpa_thread_run(thread.raw))?;
             completion
         };
-        self.members.push(Member { _completion: completion, _thread: thread, _storage: storage, handle });
+        self.members.push(Member {
+            _completion: completion,
+            _thread: thread,
+            _storage: storage,
+            handle,
+        });
         Ok(Ok(()))
     }
 
@@ -136,7 +143,9 @@ let _room = dpa.allocate(slots * LINE_BYTES * 2)?;
         self.orders.write(0, &orders)?;
         self.handles.write(0, &handles)?;
         // SAFETY: these are our members' handles, and no order makes a kernel leave its buffers.
-        unsafe { self.dpa.wake(self.handles.address::<u64>(0, handles.len())?, handles.len() as u64) }
+        unsafe {
+            self.dpa.wake(self.handles.address::<u64>(0, handles.len())?, handles.len() as u64)
+        }
     }
 
     /// How many activations have ended so far.

@@ -26,7 +26,8 @@ impl Doca {
             let list = Owned::new(self, step!(self, doca_devinfo_destroy_list), |out| {
                 call!(self, doca_devinfo_create_list(out, &raw mut count))
             })?;
-            let all = if count == 0 { &[] } else { slice::from_raw_parts(list.raw, count as usize) };
+            let all =
+                if count == 0 { &[] } else { slice::from_raw_parts(list.raw, count as usize) };
             for &info in all {
                 const SIZE: u32 = DOCA_DEVINFO_IBDEV_NAME_SIZE;
                 let mut name = [0u8; SIZE as usize];

@@ -35,6 +35,12 @@ pub enum Rule {
         floor: f64,
         shortfall: super::Code,
     },
+    /// Each execution unit against the median of those that did the same work.
+    Siblings {
+        floor: f64,
+    },
+    /// A counter, and what it means when it rises.
+    NoRise(super::Code),
 }
 
 impl Rule {
@@ -50,6 +56,8 @@ impl Rule {
                 format!("{} of the pin rate, and peers", percent(floor))
             }
             Self::Coverage { floor, .. } => format!("{}, or inconclusive", percent(floor)),
+            Self::Siblings { floor } => percent(floor),
+            Self::NoRise(code) => format!("none, or {}", code.effect().name()),
         }
     }
 }
@@ -60,6 +68,8 @@ pub enum Presence {
     Always,
     WithTma,
     IfChosen,
+    OnArm,
+    IfAvailable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -67,9 +77,15 @@ pub enum Presence {
 pub enum Axis {
     Sm,
     Bytes,
+    Eu,
 }
 
-fn metric(name: impl Into<String>, unit: Unit, rule: Rule, meaning: impl Into<String>) -> Metric {
+pub fn metric(
+    name: impl Into<String>,
+    unit: Unit,
+    rule: Rule,
+    meaning: impl Into<String>,
+) -> Metric {
     let (name, meaning) = (name.into(), meaning.into());
     Metric { name, unit, meaning, rule, presence: Presence::Always, axis: None }
 }

@@ -1,34 +1,45 @@
 //! One row a check. It drives `list`, the checking of plans and journals, and the docs' tables.
 
 mod codes;
+mod dpu;
 mod metrics;
 mod parameters;
 
 use std::sync::LazyLock;
 
 pub use codes::{Code, Effect};
+pub use dpu::{COUNTERS, dpa_seconds};
 pub use metrics::{Axis, Metric, Presence, Rule, host_copy_metric, memory_test_metric};
 pub use parameters::{Parameter, Parameters};
-use rackqual_shared::wire::Work;
+use rackqual_shared::wire::{self, Observation, Series, Work};
 
 pub const HOST_COPY: &str = "gpu.host-copy";
+pub const DPU_HEALTH: &str = "dpu.health";
 /// Not a check to choose: it carries what is found about the node as a whole.
 pub const INVENTORY: &str = "node.inventory";
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Gpu,
+    Dpu,
+}
+
 pub struct Check {
     pub id: &'static str,
+    pub subject: Subject,
     pub summary: &'static str,
     pub needs: &'static str,
     pub parameters: &'static [Parameter],
     pub metrics: Vec<Metric>,
-    /// The jobs that make up the check on one GPU.
+    /// The jobs that make up the check on one device.
     pub work: fn(&Parameters) -> Vec<Work>,
 }
 
-pub static CHECKS: LazyLock<[Check; 5]> = LazyLock::new(|| {
+pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
     [
         Check {
             id: HOST_COPY,
+            subject: Subject::Gpu,
             summary: "Rate and integrity of the host link, and its width and speed under load",
             needs: "a GPU, and pinned host memory beyond the CPU's cache",
             parameters: parameters::HOST_COPY,
@@ -42,6 +53,7 @@ pub static CHECKS: LazyLock<[Check; 5]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.hbm",
+            subject: Subject::Gpu,
             summary: "Read, write and copy rates of the GPU's memory",
             needs: "a GPU; sm_90 or later for the TMA figure",
             parameters: parameters::HBM,
@@ -50,6 +62,7 @@ pub static CHECKS: LazyLock<[Check; 5]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.latency",
+            subject: Subject::Gpu,
             summary: "Load latency to host memory, HBM and L2, from each SM",
             needs: "a GPU",
             parameters: parameters::LATENCY,
@@ -58,6 +71,7 @@ pub static CHECKS: LazyLock<[Check; 5]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.memory",
+            subject: Subject::Gpu,
             summary: "Pattern tests over all free memory",
             needs: "a GPU with its memory free",
             parameters: parameters::MEMORY,
@@ -66,11 +80,40 @@ pub static CHECKS: LazyLock<[Check; 5]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.queue",
+            subject: Subject::Gpu,
             summary: "Searches with known answers on every SM, and dispatch latency",
             needs: "a GPU",
             parameters: parameters::QUEUE,
             metrics: metrics::queue(),
             work: |all| vec![Work::Queue(all.queue.clone())],
+        },
+        Check {
+            id: DPU_HEALTH,
+            subject: Subject::Dpu,
+            summary: "Temperatures, new PCIe and port errors, and the Arm's own memory",
+            needs: "a BlueField; its Arm's agent for the memory test",
+            parameters: dpu::HEALTH_PARAMETERS,
+            metrics: dpu::health_metrics(),
+            // Its counters are read before and after all of a DPU's other work.
+            work: |all| vec![Work::ArmMemory(all.arm_memory.clone())],
+        },
+        Check {
+            id: "dpa.copy",
+            subject: Subject::Dpu,
+            summary: "Verified byte and word copies on every DPA execution unit",
+            needs: "a DPA, and kernels built by `rackqual-agent setup`",
+            parameters: dpu::COPY_PARAMETERS,
+            metrics: dpu::copy_metrics(),
+            work: |all| vec![Work::DpaCopy(all.dpa_copy.clone())],
+        },
+        Check {
+            id: "dpa.compute",
+            subject: Subject::Dpu,
+            summary: "Arithmetic with a known answer on every unit, alone and beside memory stress",
+            needs: "a DPA, and kernels built by `rackqual-agent setup`",
+            parameters: dpu::COMPUTE_PARAMETERS,
+            metrics: dpu::compute_metrics(),
+            work: |all| vec![Work::DpaCompute(all.dpa_compute.clone())],
         },
     ]
 });
@@ -86,5 +129,18 @@ pub fn all_metrics() -> impl Iterator<Item = &'static Metric> {
 impl Check {
     pub fn metric(&self, name: &str) -> Option<&Metric> {
         self.metrics.iter().find(|metric| metric.name == name)
+    }
+
+    /// Whether a journal that held it could be read back. JSON has no NaN.
+    pub fn can_record(&self, observation: &Observation) -> bool {
+        let known = match observation {
+            Observation::Metric(wire::Metric { name, .. })
+            | Observation::Series(Series { name, .. }) => self.metric(name).is_some(),
+            _ => true,
+        };
+        known
+            && serde_json::to_value(observation)
+                .and_then(serde_json::from_value::<Observation>)
+                .is_ok()
     }
 }

@@ -14,6 +14,9 @@ pub struct Parameters {
     pub latency: jobs::Latency,
     pub memory: jobs::Memory,
     pub queue: jobs::Queue,
+    pub arm_memory: jobs::ArmMemory,
+    pub dpa_copy: jobs::Dpa,
+    pub dpa_compute: jobs::Dpa,
 }
 
 pub struct Parameter {
@@ -163,7 +166,7 @@ pub const QUEUE: &[Parameter] = &[
     },
 ];
 
-fn size_between(text: &str, least: u64, most: u64) -> Result<u64> {
+pub fn size_between(text: &str, least: u64, most: u64) -> Result<u64> {
     let bytes = units::size(text)?;
     let [low, high] = [least, most].map(|bound| Unit::Bytes.show(bound as f64));
     ensure!((least..=most).contains(&bytes), "`{text}` is not from {low} to {high}");

@@ -46,7 +46,9 @@ fn text(verbose: bool) -> String {
         );
         lines.extend(table(&rows, 0..0));
     }
-    lines.push("\nFaults for --simulate, as --fault KIND@gpu0 to KIND@gpu7\n".into());
+    lines.push(
+        "\nFaults for --simulate, as --fault KIND@DEVICE; the last five are for dpu0\n".into(),
+    );
     let faults: Vec<_> =
         FaultKind::described().map(|(name, meaning)| vec![format!("  {name}"), meaning]).collect();
     lines.extend(table(&faults, 0..0));

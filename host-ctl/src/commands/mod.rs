@@ -1,11 +1,15 @@
 //! The command line. Each command gives its exit status, or an error if it was used wrongly.
 
+mod agent;
 mod list;
 mod report;
 mod run;
 mod worker;
 
+use std::ffi::OsString;
+
 use clap::Parser;
+use rackqual_shared::wire::PublicKey;
 
 #[derive(Parser)]
 #[command(name = "rackqual", version, about, max_term_width = 100)]
@@ -19,8 +23,16 @@ pub enum Command {
     List(list::Arguments),
     /// Judge saved journals afresh
     Report(report::Arguments),
+    /// Enrol, question and revoke the agents on DPUs
+    Agent(agent::Arguments),
     #[command(hide = true)]
     Worker(worker::Arguments),
+    #[command(hide = true)]
+    OwnAgent {
+        controller: PublicKey,
+        #[arg(last = true)]
+        worker: Vec<OsString>,
+    },
 }
 
 impl Command {
@@ -29,7 +41,11 @@ impl Command {
             Self::Run(arguments) => run::execute(&arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
+            Self::Agent(arguments) => agent::execute(arguments),
             Self::Worker(arguments) => worker::execute(arguments),
+            Self::OwnAgent { controller, worker } => {
+                rackqual_agent::serve_parent(controller, worker).map(|()| 0)
+            }
         }
     }
 }

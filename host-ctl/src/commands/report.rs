@@ -40,7 +40,7 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
 }
 
 fn read_limits(path: &Path) -> Result<Terms> {
-    let terms = Plan::new(&Setting::from_file(path)?)?.terms;
+    let terms = Plan::new(&Setting::from_file(path)?, false)?.terms;
     ensure!(!terms.limits.0.is_empty(), "{} has nothing under [limits]", path.display());
     Ok(terms)
 }

@@ -6,8 +6,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::worker;
-use crate::journal::{self, Header, Journal};
+use crate::catalogue::Subject;
+use crate::dpu::{self, Keyring, Route, Target};
+use crate::journal::{self, Header, Journal, Survey};
 use crate::judge::judge;
+use crate::names::{self, dpu_label};
 use crate::output::{Format, Presentation, note};
 use crate::plan::{Plan, Profile, Setting};
 use crate::report::{Report, Verdict};
@@ -25,6 +28,13 @@ pub struct Arguments {
     /// Test only these GPUs: by label, index, PCI address, UUID or serial number
     #[arg(long = "gpu", value_name = "SEL", value_delimiter = ',')]
     gpus: Vec<String>,
+    /// Also test this DPU: its agent's address, or `local`, an RDMA name or a PCI address to test
+    /// it through this host
+    #[arg(long = "dpu", value_name = "ADDR", value_delimiter = ',')]
+    dpus: Vec<String>,
+    /// How long to stress each DPA, such as 10min; its checks share the time
+    #[arg(long, value_name = "D")]
+    duration: Option<String>,
     /// A TOML file of expected hardware, parameters and limits
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
@@ -50,29 +60,37 @@ pub struct Arguments {
     #[arg(long = "fault", value_name = "KIND@DEVICE", requires = "simulate", value_delimiter = ',', value_parser = Fault::parse)]
     faults: Vec<Fault>,
     #[command(flatten)]
+    keyring: Keyring,
+    #[command(flatten)]
     presentation: Presentation,
 }
 
 pub fn execute(arguments: &Arguments) -> Result<u8> {
-    let plan = Plan::new(&settings(arguments)?)?;
+    let plan = Plan::new(&settings(arguments)?, arguments.simulate)?;
     let stop = Stop::on_signals()?;
     let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    let worker = |dpu| {
+        let faults = arguments.faults.clone();
+        worker::Arguments { simulate: arguments.simulate.then_some(seed), faults, dpu }
+            .command_line()
+    };
+    let (dpus, survey) = find_dpus(arguments, &plan, worker(true))?;
+    let remote = dpus.iter().any(|dpu| matches!(dpu.route, Route::Remote(_)));
+    let credentials = remote.then(|| arguments.keyring.open()).transpose()?;
     let mut journal = open_journal(arguments, &plan, seed)?;
 
-    let worker = worker::Arguments {
-        simulate: arguments.simulate.then_some(seed),
-        faults: arguments.faults.clone(),
-    };
     // Dropped last, so that the report is out before any wait for a slow worker.
-    let mut pool = Pool::new(worker.command_line());
-    let run = Run { plan: &plan, gpu_selectors: &arguments.gpus, force: arguments.force, stop };
+    let mut pool = Pool::new(worker(false));
+    let (gpu_selectors, force) = (&arguments.gpus, arguments.force);
+    let run = Run { plan: &plan, gpu_selectors, force, dpus, survey, credentials, stop };
     if let Err(error) = run.execute(&mut pool, &mut journal) {
         journal.discard();
         return Err(error);
     }
 
     let report = Report::new(vec![judge(&journal.history)]);
-    if journal.history.unavailable.is_some() && report.verdict == Verdict::Inconclusive {
+    let nothing_to_test = journal.history.unavailable.is_some() && run.dpus.is_empty();
+    if nothing_to_test && report.verdict == Verdict::Inconclusive {
         for finding in report.results.iter().flatten().flat_map(|result| &result.findings) {
             note(format_args!("rackqual: {}. {}", finding.message, finding.code.action()));
         }
@@ -87,11 +105,35 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     Ok(arguments.presentation.present(&report))
 }
 
+fn find_dpus(
+    arguments: &Arguments,
+    plan: &Plan,
+    simulated_worker: Vec<String>,
+) -> Result<(Vec<Target>, Survey)> {
+    if plan.checks(Subject::Dpu).next().is_none() {
+        return Ok(Default::default());
+    }
+    if arguments.simulate {
+        for selector in &arguments.dpus {
+            names::position("simulated DPU", selector, &[dpu_label(0)])?;
+        }
+        let dpus = vec![Target { address: "loopback".into(), route: Route::Own(simulated_worker) }];
+        let survey = Survey::of(&dpus);
+        return Ok((dpus, survey));
+    }
+    let (dpus, mut survey) = dpu::survey(&arguments.dpus)?;
+    survey.gpus_on_bus.take_if(|_| !arguments.gpus.is_empty());
+    Ok((dpus, survey))
+}
+
 fn settings(arguments: &Arguments) -> Result<Vec<Setting>> {
     let mut settings = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
     settings.extend(arguments.settings.iter().cloned());
     settings.extend(
         arguments.profile.map(|profile| Setting::new("profile", &profile.to_string(), "--profile")),
+    );
+    settings.extend(
+        arguments.duration.iter().map(|duration| Setting::new("duration", duration, "--duration")),
     );
     if !arguments.checks.is_empty() {
         settings.push(Setting::new("checks", &arguments.checks.join(","), "--check"));

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use rackqual_shared::wire::{Failure, Host, Metric, Observation, Series, Unavailable, Work};
 
-use super::{Device, Event, Header, SetAside};
-use crate::catalogue::{self, Check};
+use serde::Serialize;
+
+use super::{Contact, Device, Event, Header, SetAside, Survey};
+use crate::catalogue::{self, Check, Subject};
 
 pub struct History {
     pub header: Header,
@@ -14,10 +16,20 @@ pub struct History {
     pub unavailable: Option<Unavailable>,
     pub host: Option<Host>,
     pub gpus: Vec<Device>,
+    pub survey: Option<Survey>,
+    pub dpus: Vec<Dpu>,
     pub jobs: Vec<JobHistory>,
     pub set_aside: BTreeMap<String, SetAside>,
     /// Once the run has ended: why it did so early, if it did.
     pub end: Option<Option<String>>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Dpu {
+    pub name: String,
+    pub address: String,
+    #[serde(flatten)]
+    pub contact: Option<Contact>,
 }
 
 pub struct JobHistory {
@@ -43,6 +55,8 @@ impl History {
             unavailable: None,
             host: None,
             gpus: Vec::new(),
+            survey: None,
+            dpus: Vec::new(),
             jobs: Vec::new(),
             set_aside: BTreeMap::new(),
             end: None,
@@ -59,6 +73,20 @@ impl History {
                 ensure!(self.host.is_none(), "the inventory is given twice");
                 (self.host, self.gpus) = (Some(host), gpus);
             }
+            Event::Survey(survey) => {
+                ensure!(self.survey.is_none(), "the survey is given twice");
+                let named = survey.dpus.iter().cloned();
+                self.dpus = named
+                    .map(|dpu| Dpu { name: dpu.name, address: dpu.address, contact: None })
+                    .collect();
+                self.survey = Some(survey);
+            }
+            Event::Contact { device, contact } => {
+                let dpu =
+                    self.dpus.iter_mut().find(|dpu| dpu.name == device && dpu.contact.is_none());
+                dpu.with_context(|| format!("`{device}` is not a DPU that is waited for"))?
+                    .contact = Some(contact);
+            }
             Event::Start { id, check, device, attempt, job } => {
                 ensure!(
                     id == self.jobs.len(),
@@ -66,8 +94,12 @@ impl History {
                     self.jobs.len()
                 );
                 ensure!(self.header.plan.checks.contains(&check), "`{check}` is not in the plan");
-                self.require_selected(&device)?;
                 let (check, work) = (known_check(&check)?, job.work);
+                ensure!(
+                    self.kind_of(&device)? == check.subject,
+                    "`{}` is no check for `{device}`",
+                    check.id
+                );
                 self.jobs.push(JobHistory {
                     check,
                     device,
@@ -93,7 +125,7 @@ impl History {
                 self.running(id)?.outcome = Some(failure.map_or(Ok(()), Err))
             }
             Event::SetAside { device, reason } => {
-                self.require_selected(&device)?;
+                self.kind_of(&device)?;
                 self.set_aside.insert(device, reason);
             }
             Event::End { stopped } => self.end = Some(stopped),
@@ -101,12 +133,10 @@ impl History {
         Ok(())
     }
 
-    fn require_selected(&self, name: &str) -> Result<()> {
-        ensure!(
-            self.selected().any(|gpu| gpu.name == name),
-            "`{name}` is not among the GPUs under test"
-        );
-        Ok(())
+    fn kind_of(&self, name: &str) -> Result<Subject> {
+        let gpu = self.selected().any(|gpu| gpu.name == name).then_some(Subject::Gpu);
+        let dpu = self.dpus.iter().any(|dpu| dpu.name == name).then_some(Subject::Dpu);
+        gpu.or(dpu).with_context(|| format!("`{name}` is not among the devices under test"))
     }
 
     fn running(&mut self, id: usize) -> Result<&mut JobHistory> {

@@ -4,8 +4,12 @@ mod history;
 mod reader;
 mod writer;
 
-pub use history::{History, JobHistory};
-use rackqual_shared::wire::{Failure, GpuInfo, Host, Job, Observation, Unavailable, Users};
+pub use history::{Dpu, History, JobHistory};
+use rackqual_shared::link::LinkError;
+use rackqual_shared::wire::agent::Reason;
+use rackqual_shared::wire::{
+    DpuInfo, Failure, GpuInfo, Host, Job, Observation, Unavailable, Users,
+};
 pub use reader::read;
 use serde::{Deserialize, Serialize};
 pub use writer::Journal;
@@ -45,6 +49,12 @@ pub enum Event {
     Inventory {
         host: Host,
         gpus: Vec<Device>,
+    },
+    Survey(Survey),
+    /// A DPU's agent has answered.
+    Contact {
+        device: String,
+        contact: Contact,
     },
     /// On disk before the job is sent to its worker. Ids count up from 0.
     Start {
@@ -88,4 +98,56 @@ pub enum SetAside {
     CannotOpen(Failure),
     KeepsHanging,
     WorkerWillNotDie,
+    Agent { trouble: AgentTrouble, detail: String },
+}
+
+/// The DPUs that are to be tested, and what the host's PCI bus shows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub dpus: Vec<NamedDpu>,
+    pub bluefields_on_bus: usize,
+    /// `None` if the bus cannot be read, or the user has named GPUs and so knows better.
+    pub gpus_on_bus: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamedDpu {
+    pub name: String,
+    pub address: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contact {
+    /// Its version.
+    pub agent: String,
+    pub key: String,
+    /// The board that had this key when it was pinned.
+    pub pinned_serial: Option<String>,
+    pub clock_skew_seconds: f64,
+    #[serde(flatten)]
+    pub info: DpuInfo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgentTrouble {
+    NoAnswer,
+    UnknownKey,
+    VersionMismatch,
+    Busy,
+    Lost,
+    Refused,
+}
+
+impl AgentTrouble {
+    pub fn of(error: &LinkError) -> Self {
+        match error {
+            LinkError::NoAnswer => Self::NoAnswer,
+            LinkError::AgentUnknown(_) | LinkError::ControllerUnknown => Self::UnknownKey,
+            LinkError::Version(_) => Self::VersionMismatch,
+            LinkError::Refused(refusal) if refusal.code == Reason::BUSY => Self::Busy,
+            LinkError::Refused(_) | LinkError::Local(_) => Self::Refused,
+            LinkError::Lost(_) => Self::Lost,
+        }
+    }
 }

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use rackqual_shared::wire::Job;
 use serde::Serialize;
 
 use super::{Event, Header, History, Line};
+use crate::run::Task;
 
 /// A journal being written, with its history kept in memory so that a full disk costs no result.
 pub struct Journal {
@@ -46,6 +48,14 @@ impl Journal {
         if let Err(error) = self.history.apply(line.at, line.event) {
             self.error.get_or_insert_with(|| format!("internal error: {error}"));
         }
+    }
+
+    /// Gives the job and its id. `sync` before sending it anywhere.
+    pub fn start(&mut self, device: &str, task: &Task) -> (usize, Job) {
+        let (id, job) = (self.history.jobs.len(), task.job(self.history.header.seed, device));
+        let (check, device) = (task.check.id.into(), device.into());
+        self.record(Event::Start { id, check, device, attempt: task.attempt, job: job.clone() });
+        (id, job)
     }
 
     /// A run whose journal is not whole did not finish, however well its checks went.

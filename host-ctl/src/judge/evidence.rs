@@ -1,22 +1,24 @@
 //! Wrong bytes, wrong answers and jobs that did not end well. No later attempt undoes any of them.
 
-use rackqual_shared::wire::{Failure, FailureKind, Miscompare, Observation, WrongAnswers};
+use rackqual_shared::wire::{Dpa, Failure, FailureKind, Miscompare, Observation, WrongAnswers};
 
-use super::Case;
+use super::{Case, Part, units};
 use crate::catalogue::Code;
 use crate::journal::SetAside;
-use crate::report::Finding;
+use crate::report::{Finding, Layer};
 use crate::units::Unit;
 
 /// When more SMs than this are wrong, the fault is in something that they share.
 const MOST_SMS_NAMED: usize = 4;
 
 pub fn findings(case: Case) -> Vec<Finding> {
-    let (mut in_memory, mut on_link, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut in_memory, mut on_link, mut on_arm] = [(); 3].map(|()| Vec::new());
+    let mut answers = Vec::new();
     for observation in case.observations() {
         match observation {
             Observation::MemoryMiscompare(wrong) => in_memory.push(wrong),
             Observation::LinkMiscompare(wrong) => on_link.push(wrong),
+            Observation::ArmMiscompare(wrong) => on_arm.push(wrong),
             Observation::WrongAnswers(wrong) => answers.push(wrong),
             _ => {}
         }
@@ -29,7 +31,9 @@ pub fn findings(case: Case) -> Vec<Finding> {
         &in_memory,
     ));
     findings.extend(miscompare(case, Code::LinkMiscompare, &on_link));
+    findings.extend(miscompare(case, Code::ArmMiscompare, &on_arm));
     findings.extend(wrong_answers(case, answers));
+    findings.extend(units::findings(case));
     let first_failure = case.jobs().filter_map(|job| job.outcome.as_ref()?.as_ref().err());
     for finding in first_failure.map(|failure| from_failure(case, failure)) {
         if findings.iter().all(|earlier| earlier.code != finding.code) {
@@ -41,19 +45,24 @@ pub fn findings(case: Case) -> Vec<Finding> {
 
 fn miscompare(case: Case, code: Code, all: &[&Miscompare]) -> Option<Finding> {
     let wrong = all.iter().find(|wrong| wrong.belongs_at.is_some()).or(all.first())?;
-    let Miscompare { step, words, offset, expected, observed, bits, belongs_at } = wrong;
-    let plural = if *words == 1 { "" } else { "s, the first" };
-    let mut message = format!(
-        "{step} found {words} wrong word{plural} at offset {offset:#x}: read {observed:#018x}, expected {expected:#018x}"
-    );
-    message += &match belongs_at {
-        Some(home) => format!(" (that is the word for offset {home:#x})"),
-        None => format!(" (wrong bits {bits:#x})"),
-    };
+    let mut message = describe_miscompare(wrong);
     if all.len() > 1 {
         message += &format!("; {} more steps failed too", all.len() - 1);
     }
     Some(case.finding(code, message))
+}
+
+pub fn describe_miscompare(wrong: &Miscompare) -> String {
+    let Miscompare { step, words, offset, expected, observed, bits, belongs_at } = wrong;
+    let plural = if *words == 1 { "" } else { "s, the first" };
+    let message = format!(
+        "{step} found {words} wrong word{plural} at offset {offset:#x}: read {observed:#018x}, expected {expected:#018x}"
+    );
+    message
+        + &match belongs_at {
+            Some(home) => format!(" (that is the word for offset {home:#x})"),
+            None => format!(" (wrong bits {bits:#x})"),
+        }
 }
 
 fn wrong_answers(case: Case, mut all: Vec<&WrongAnswers>) -> Vec<Finding> {
@@ -71,13 +80,17 @@ fn wrong_answers(case: Case, mut all: Vec<&WrongAnswers>) -> Vec<Finding> {
     }
     let blame = |wrong: &WrongAnswers| {
         let part = wrong.sm.map(|sm| format!("/sm{sm}")).unwrap_or_default();
-        Finding::new(Code::WrongAnswer, &format!("{}{part}", case.gpu.name), describe(wrong))
+        Finding::new(Code::WrongAnswer, &format!("{}{part}", case.name()), describe(wrong))
     };
     all.into_iter().map(blame).collect()
 }
 
 fn from_failure(case: Case, failure: &Failure) -> Finding {
+    let on_dpu = matches!(case.part, Part::Dpu(_));
     let code = match failure.kind {
+        FailureKind::DeviceFault if on_dpu => Code::DpaFault,
+        FailureKind::Hang if on_dpu => Code::DpaHang,
+        FailureKind::AgentLost => Code::AgentLost,
         FailureKind::DeviceFault => Code::DeviceFault,
         FailureKind::OutOfMemory => Code::MemoryHeld,
         FailureKind::Software => Code::SoftwareError,
@@ -88,7 +101,14 @@ fn from_failure(case: Case, failure: &Failure) -> Finding {
 }
 
 pub fn why_unfinished(case: Case) -> Finding {
-    match case.history.set_aside.get(&case.gpu.name) {
+    match case.dpa() {
+        Some(Dpa::Unusable(why)) => return case.finding(Code::DpaUnusable, why.as_str()),
+        Some(Dpa::Absent) => {
+            return case.finding(Code::EuMissing, "the card has no DPA").by(Layer::Override);
+        }
+        _ => {}
+    }
+    match case.history.set_aside.get(case.name()) {
         Some(SetAside::InUse(users)) => {
             let held = Unit::Bytes.show(users.memory_bytes as f64);
             let message = format!(
@@ -101,6 +121,7 @@ pub fn why_unfinished(case: Case) -> Finding {
             message: format!("could not be opened: {failure}"),
             ..from_failure(case, failure)
         },
+        Some(SetAside::Agent { trouble, detail }) => case.finding(trouble.code(), detail),
         Some(SetAside::KeepsHanging) => {
             case.finding(Code::NotFinished, "its other checks were dropped after it hung twice")
         }

@@ -1,8 +1,11 @@
 //! The node as a whole: is the hardware there, and did the run reach its end?
 
+use std::cmp::Ordering;
+
 use rackqual_shared::wire::Unavailable;
 
-use crate::catalogue::Code;
+use super::dpu;
+use crate::catalogue::{Code, Effect, Subject};
 use crate::journal::{Device, History};
 use crate::plan::Expect;
 use crate::report::{Finding, Layer};
@@ -11,7 +14,27 @@ use crate::units::Unit;
 /// The driver keeps some memory for itself, and vendors write GB for GiB.
 const MEMORY_SHARE: f64 = 0.9;
 
-pub fn findings(history: &History) -> Vec<Finding> {
+/// Why the checks on this kind of device are skipped, if they are.
+pub fn why_none_apply(history: &History, subject: Subject) -> Option<String> {
+    let survey = history.survey.as_ref()?;
+    match subject {
+        // A driver that is missing from a machine with GPUs is never a reason to pass it.
+        Subject::Gpu => {
+            let no_driver = matches!(history.unavailable, Some(Unavailable::NoDriver(_)));
+            let only_dpus = survey.gpus_on_bus == Some(0) && !history.dpus.is_empty();
+            let unexpected = history.header.plan.expect.gpus.is_none();
+            (no_driver && only_dpus && unexpected)
+                .then(|| "this machine has no NVIDIA GPU and no driver".into())
+        }
+        Subject::Dpu => history.dpus.is_empty().then(|| match survey.bluefields_on_bus {
+            0 => "this machine has no BlueField, and none was named with --dpu".into(),
+            count => format!("this machine's BlueFields ({count}) were not named with --dpu"),
+        }),
+    }
+}
+
+/// `tested` is whether any check applied to any device.
+pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
     let node = |code, message: String| Finding::new(code, "node", message);
     let expect = &history.header.plan.expect;
     let mut findings = Vec::new();
@@ -25,6 +48,7 @@ pub fn findings(history: &History) -> Vec<Finding> {
                 node(code, format!("found {found} GPUs, expected {wanted}")).by(Layer::Override),
             );
         }
+        _ if why_none_apply(history, Subject::Gpu).is_some() => {}
         (Some(Unavailable::NoDriver(why)), _) => {
             findings.push(node(Code::NoDriver, format!("no usable NVIDIA driver: {why}")))
         }
@@ -35,16 +59,42 @@ pub fn findings(history: &History) -> Vec<Finding> {
     }
     findings.extend(history.selected().filter_map(|gpu| unexpected(gpu, expect)));
 
+    findings.extend(missing_dpus(history));
+    findings.extend(history.dpus.iter().flat_map(dpu::about));
+
+    let explained = findings.iter().any(|finding| finding.code.effect() >= Effect::Inconclusive);
+    let plan = &history.header.plan;
+    let looked = (plan.checks_on(Subject::Gpu).next().is_none()
+        || history.host.is_some()
+        || history.unavailable.is_some())
+        && (plan.checks_on(Subject::Dpu).next().is_none() || history.survey.is_some());
     let unfinished = match &history.end {
         None => Some("the journal has no end: the run was killed, or is still going".into()),
         Some(Some(reason)) => Some(format!("the run stopped early: {reason}")),
-        Some(None) if findings.is_empty() && history.selected().next().is_none() => {
-            Some("no GPU was tested".into())
-        }
+        Some(None) if !looked => Some("the journal does not say what hardware was found".into()),
+        Some(None) if !tested && !explained => Some("nothing was tested".into()),
         Some(None) => None,
     };
     findings.extend(unfinished.map(|message| node(Code::NotFinished, message)));
     findings
+}
+
+fn missing_dpus(history: &History) -> Option<Finding> {
+    let plan = &history.header.plan;
+    plan.checks_on(Subject::Dpu).next()?;
+    let wanted = plan.expect.dpus.or(plan.expect.dpa_units.map(|_| 1))? as usize;
+    let (named, on_bus) = (history.dpus.len(), history.survey.as_ref()?.bluefields_on_bus);
+    let (code, message) = match named.cmp(&wanted) {
+        Ordering::Less if on_bus >= wanted => {
+            (Code::NotFinished, format!("only {named} of {wanted} DPUs were named with --dpu"))
+        }
+        Ordering::Less => (Code::DpuMissing, format!("found {named} DPUs, expected {wanted}")),
+        Ordering::Greater if plan.expect.dpus.is_some() => {
+            (Code::WrongHardware, format!("found {named} DPUs, expected {wanted}"))
+        }
+        _ => return None,
+    };
+    Some(Finding::new(code, "node", message).by(Layer::Override))
 }
 
 fn unexpected(gpu: &Device, expect: &Expect) -> Option<Finding> {

@@ -17,7 +17,7 @@ pub fn is_degraded(code: Code) -> bool {
 
 /// Never the link as found: one of half the width would pass against itself.
 fn expected(case: Case) -> Option<Link> {
-    let (info, plan) = (&case.gpu.info, &case.history.header.plan.expect);
+    let (info, plan) = (case.gpu()?, &case.history.header.plan.expect);
     let ends = info.card_link.into_iter().chain(info.ports.first().map(|port| port.best_link));
     let capable = ends.reduce(Link::shared_with);
     Some(Link {
@@ -28,13 +28,13 @@ fn expected(case: Case) -> Option<Link> {
 
 /// The slowest hop on the way to the CPU.
 pub fn peak(case: Case) -> Option<f64> {
-    let upstream = case.gpu.info.ports.iter().skip(1).map(|port| port.best_link.bytes_per_second());
+    let upstream = case.gpu()?.ports.iter().skip(1).map(|port| port.best_link.bytes_per_second());
     Some(upstream.fold(expected(case)?.bytes_per_second(), f64::min)).filter(|&peak| peak > 0.0)
 }
 
 /// How many GPUs under test share this one's way to host memory, itself included.
 pub fn sharers(case: Case) -> usize {
-    let shares = |node| share_host_path(node, case.gpu.info.numa_node);
+    let shares = |node| share_host_path(node, case.gpu().and_then(|gpu| gpu.numa_node));
     case.history.selected().filter(|gpu| shares(gpu.info.numa_node)).count()
 }
 
@@ -84,21 +84,18 @@ fn degraded(case: Case, found: Link, expected: Link, metrics: &[JudgedMetric]) -
 }
 
 fn port_limit(case: Case) -> Option<Finding> {
-    let card = case.gpu.info.card_link?;
+    let card = case.gpu()?.card_link?;
     let rate = Link::bytes_per_second;
-    let port = case
-        .gpu
-        .info
-        .ports
-        .iter()
-        .min_by(|a, b| rate(a.best_link).total_cmp(&rate(b.best_link)))?;
+    let port =
+        case.gpu()?.ports.iter().min_by(|a, b| rate(a.best_link).total_cmp(&rate(b.best_link)))?;
     let message = format!("the card can make {card}, but {} only {}", port.name, port.best_link);
     (rate(port.best_link) < rate(card)).then(|| case.finding(Code::PortLimit, message))
 }
 
 fn misplaced(case: Case, placement: Placement) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let (Some(home), Some((node, share))) = (case.gpu.info.numa_node, placement.node)
+    if let (Some(home), Some((node, share))) =
+        (case.gpu().and_then(|gpu| gpu.numa_node), placement.node)
         && (node != home || share < LOCAL_SHARE)
     {
         let message = format!(

@@ -1,10 +1,11 @@
 //! Each figure against its limit.
 
+use std::cmp::{Ordering, max_by};
 use std::collections::BTreeMap;
 
 use rackqual_shared::wire::{self, Observation};
 
-use super::{Case, link, missed};
+use super::{Case, Part, dpu, link, missed, units};
 use crate::catalogue::{Code, Metric, Rule};
 use crate::plan::Limit;
 use crate::report::{AppliedLimit, Finding, JudgedMetric, Layer, MetricStatus, SeriesReport};
@@ -44,17 +45,28 @@ pub fn judge(case: Case) -> Vec<JudgedMetric> {
     case.check.metrics.iter().filter_map(judge).collect()
 }
 
-fn attempts<'a>(case: Case<'a>, name: &'a str) -> impl Iterator<Item = &'a wire::Metric> {
-    case.observations().filter_map(move |observation| match observation {
-        Observation::Metric(measured) if measured.name == name => Some(measured),
+fn attempts<'a>(case: Case<'a>, name: &'a str) -> impl Iterator<Item = wire::Metric> {
+    let observed = case.observations().filter_map(move |observation| match observation {
+        Observation::Metric(measured) if measured.name == name => Some(measured.clone()),
         _ => None,
-    })
+    });
+    observed.chain(dpu::derived(case, name))
 }
 
 /// A disturbance can only make a figure worse, so the best attempt is the hardware's.
-fn best<'a>(case: Case<'a>, metric: &'a Metric) -> Option<&'a wire::Metric> {
-    let sign = if metric.unit.lower_is_better() { -1.0 } else { 1.0 };
-    attempts(case, &metric.name).max_by(|a, b| (sign * a.value).total_cmp(&(sign * b.value)))
+fn best(case: Case, metric: &Metric) -> Option<wire::Metric> {
+    let mut best = attempts(case, &metric.name).max_by(|a, b| merit(metric, a.value, b.value))?;
+    // Units that were slow in different attempts have each been seen to be well.
+    if let Some(series) =
+        matches!(metric.rule, Rule::Siblings { .. }).then(|| series(case, metric)).flatten()
+    {
+        best.value = series.points.iter().map(|&(_, share)| share).fold(f64::MAX, f64::min);
+    }
+    Some(best)
+}
+
+fn merit(metric: &Metric, a: f64, b: f64) -> Ordering {
+    if metric.unit.lower_is_better() { b.total_cmp(&a) } else { a.total_cmp(&b) }
 }
 
 fn series(case: Case, metric: &Metric) -> Option<SeriesReport> {
@@ -63,7 +75,10 @@ fn series(case: Case, metric: &Metric) -> Option<SeriesReport> {
         if let Observation::Series(part) = observation
             && part.name == metric.name.as_str()
         {
-            points.extend(part.points.iter().copied());
+            for &(at, value) in &part.points {
+                let best = points.entry(at).or_insert(value);
+                *best = max_by(*best, value, |&a, &b| merit(metric, a, b));
+            }
         }
     }
     let by = metric.axis.filter(|_| !points.is_empty())?;
@@ -74,9 +89,9 @@ fn peak(case: Case, rule: Rule) -> Option<f64> {
     match rule {
         Rule::Link { .. } => link::peak(case),
         Rule::Memory { payload, .. } => {
-            Some(case.gpu.info.memory_peak()? / if payload { 2.0 } else { 1.0 })
+            Some(case.gpu()?.memory_peak()? / if payload { 2.0 } else { 1.0 })
         }
-        Rule::Unjudged | Rule::Coverage { .. } => None,
+        Rule::Unjudged | Rule::Coverage { .. } | Rule::Siblings { .. } | Rule::NoRise(_) => None,
     }
 }
 
@@ -105,6 +120,8 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
         Rule::Coverage { floor, .. } => {
             Some(applied(floor, Layer::Absolute, "the least that counts as tested".into()))
         }
+        Rule::Siblings { floor } => Some(applied(floor, Layer::Peers, "of the median unit".into())),
+        Rule::NoRise(_) => Some(applied(0.0, Layer::Absolute, "none during the run".into())),
         Rule::Link { floor, contended: false } => of_peak(floor),
         Rule::Link { floor, contended: true } => of_peak(floor / link::sharers(case) as f64),
         Rule::Memory { floor: Some(floor), .. } => {
@@ -122,23 +139,38 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
 }
 
 fn peer_median(case: Case, metric: &'static Metric) -> Option<f64> {
-    let peers = case
-        .history
-        .selected()
-        .filter(|gpu| gpu.name != case.gpu.name && gpu.info.model == case.gpu.info.model);
-    let values: Vec<f64> =
-        peers.filter_map(|gpu| Some(best(Case { gpu, ..case }, metric)?.value)).collect();
+    let model = &case.gpu()?.model;
+    let peers =
+        case.history.selected().filter(|gpu| gpu.name != case.name() && gpu.info.model == *model);
+    let values: Vec<f64> = peers
+        .filter_map(|gpu| Some(best(Case { part: Part::Gpu(gpu), ..case }, metric)?.value))
+        .collect();
     (values.len() >= LEAST_PEERS).then(|| Sorted::new(values))?.map(|values| values.median())
 }
 
 /// One finding for all the metrics that miss for one reason, told by the first of them.
 pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
     let mut groups: BTreeMap<Code, Vec<&JudgedMetric>> = BTreeMap::new();
+    let mut slow_units = Vec::new();
     for metric in missed(metrics) {
         let code = match case.rule(metric) {
             Rule::Link { .. } => Code::LinkSlow,
             Rule::Memory { .. } => Code::HbmSlow,
             Rule::Coverage { shortfall, .. } => shortfall,
+            Rule::Siblings { .. } => {
+                slow_units = units::slow(case, metric);
+                if !slow_units.is_empty() {
+                    continue;
+                }
+                Code::EuSlow
+            }
+            // A limit of the user's own is never only a warning.
+            Rule::NoRise(Code::PcieCorrected)
+                if metric.limit.as_ref().is_some_and(|limit| limit.layer == Layer::Override) =>
+            {
+                Code::LimitMissed
+            }
+            Rule::NoRise(code) => code,
             Rule::Unjudged => Code::LimitMissed,
         };
         groups.entry(code).or_default().push(metric);
@@ -149,12 +181,15 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         if let tries @ 2.. = attempts(case, first.name).count() {
             message += &format!(", at best in {tries} tries");
         }
-        if group.len() > 1 {
+        if matches!(case.rule(first), Rule::NoRise(_)) {
+            message += &format!(": {}", dpu::risen(case, &group));
+        } else if group.len() > 1 {
             message += &format!("; {} more figures miss too", group.len() - 1);
         }
         Some(case.finding(code, message).by(limit.layer))
     };
-    let mut findings: Vec<Finding> = groups.into_iter().filter_map(describe).collect();
+    let mut findings: Vec<Finding> =
+        groups.into_iter().filter_map(describe).chain(slow_units).collect();
     if findings.is_empty() {
         findings.extend(metrics.iter().find_map(|metric| recovered(case, metric)));
     }

@@ -1,35 +1,57 @@
 //! From a history to a verdict. A pure function: the same journal always gives the same report.
 
+mod dpu;
 mod evidence;
 mod inventory;
 mod link;
 mod metrics;
+mod units;
 
-use rackqual_shared::wire::{Observation, Work};
+use rackqual_shared::wire::{Dpa, DpuInfo, GpuInfo, Observation, Work};
 
 use crate::catalogue::{
-    self, Check, Code, Effect, HOST_COPY, INVENTORY, Presence, Rule, memory_test_metric,
+    Check, Code, DPU_HEALTH, Effect, HOST_COPY, INVENTORY, Presence, Rule, Subject,
+    memory_test_metric,
 };
-use crate::journal::{Device, History, JobHistory};
+use crate::journal::{Device, Dpu, History, JobHistory};
 use crate::plan::Expect;
 use crate::report::{CheckResult, Finding, JudgedMetric, MetricStatus, NodeReport, Verdict};
 
 /// Findings that a passing disturbance can cause, and that are measured again before they count.
-const DOUBTFUL: [Code; 5] =
-    [Code::LinkSlow, Code::LinkNarrow, Code::LinkDowngraded, Code::HbmSlow, Code::LimitMissed];
+const DOUBTFUL: [Code; 6] = [
+    Code::LinkSlow,
+    Code::LinkNarrow,
+    Code::LinkDowngraded,
+    Code::HbmSlow,
+    Code::EuSlow,
+    Code::LimitMissed,
+];
 
 pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
     let header = &history.header;
-    let mut results: Vec<CheckResult> = cases(history).map(|case| case.judge()).collect();
-    let findings = inventory::findings(history);
+    let mut results = Vec::new();
+    for subject in [Subject::Gpu, Subject::Dpu] {
+        results.extend(cases(history, subject).map(Case::judge));
+        if let Some(reason) = inventory::why_none_apply(history, subject) {
+            let skip =
+                |check: &Check| result(history, check.id, "node", Vec::new()).skipped(&reason);
+            results.extend(header.plan.checks_on(subject).map(skip));
+        }
+    }
+    let findings =
+        inventory::findings(history, results.iter().any(|result| result.status.is_some()));
     if !findings.is_empty() || header.plan.expect != Expect::default() {
         results.push(result(history, INVENTORY, "node", findings));
     }
     let nvml_error = history.host.iter().filter_map(|host| host.nvml_error.as_ref());
     let node = NodeReport {
         name: header.node.clone(),
-        verdict: results.iter().map(|result| result.status).max().unwrap_or(Verdict::Inconclusive),
-        simulated: header.simulated,
+        verdict: results
+            .iter()
+            .filter_map(|result| result.status)
+            .max()
+            .unwrap_or(Verdict::Inconclusive),
+        simulated: header.simulated || results.iter().any(|result| result.simulated),
         program: header.program.clone(),
         started: header.started.clone(),
         seconds: history.seconds,
@@ -37,6 +59,7 @@ pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
         seed: header.seed,
         host: history.host.clone(),
         devices: history.gpus.clone(),
+        dpus: history.dpus.clone(),
         overrides: header.plan.overrides.clone(),
         unavailable: nvml_error
             .map(|error| {
@@ -55,9 +78,9 @@ pub struct Doubt {
     pub contended: bool,
 }
 
-pub fn doubts(history: &History) -> Vec<Doubt> {
+pub fn doubts(history: &History, subject: Subject) -> Vec<Doubt> {
     let mut doubts = Vec::new();
-    for case in cases(history) {
+    for case in cases(history, subject) {
         let result = case.assess();
         if result.findings.iter().any(|finding| DOUBTFUL.contains(&finding.code)) {
             let contended = |metric: &JudgedMetric| {
@@ -70,7 +93,7 @@ pub fn doubts(history: &History) -> Vec<Doubt> {
                 [(false, bad_link || !alone.is_empty()), (true, !together.is_empty())]
             {
                 doubts.extend(doubted.then(|| Doubt {
-                    device: case.gpu.name.clone(),
+                    device: case.name().into(),
                     check: case.check,
                     contended,
                 }));
@@ -80,11 +103,15 @@ pub fn doubts(history: &History) -> Vec<Doubt> {
     doubts
 }
 
-fn cases(history: &History) -> impl Iterator<Item = Case<'_>> {
-    history.selected().flat_map(move |gpu| {
-        let checks = history.header.plan.checks.iter().filter_map(|id| catalogue::check(id));
-        checks.map(move |check| Case { history, gpu, check })
-    })
+fn cases(history: &History, subject: Subject) -> impl Iterator<Item = Case<'_>> {
+    let parts: Vec<Part> = match subject {
+        Subject::Gpu => history.selected().map(Part::Gpu).collect(),
+        Subject::Dpu => history.dpus.iter().map(Part::Dpu).collect(),
+    };
+    let checks = move |part| {
+        history.header.plan.checks_on(subject).map(move |check| Case { history, part, check })
+    };
+    parts.into_iter().flat_map(checks)
 }
 
 fn result(
@@ -97,13 +124,15 @@ fn result(
         node: history.header.node.clone(),
         check,
         device: device.into(),
-        status: Verdict::of(&findings),
+        status: Some(Verdict::of(&findings)),
+        reason: None,
         simulated: history.header.simulated,
         attempts: 1,
         metrics: Vec::new(),
         findings,
         link: None,
         host_buffer: None,
+        trace: None,
     }
 }
 
@@ -111,17 +140,45 @@ fn missed(metrics: &[JudgedMetric]) -> impl Iterator<Item = &JudgedMetric> {
     metrics.iter().filter(|metric| metric.status == MetricStatus::Missed)
 }
 
-/// One check on one GPU, over all its attempts.
+#[derive(Clone, Copy)]
+enum Part<'a> {
+    Gpu(&'a Device),
+    Dpu(&'a Dpu),
+}
+
+/// One check on one device, over all its attempts.
 #[derive(Clone, Copy)]
 struct Case<'a> {
     history: &'a History,
-    gpu: &'a Device,
+    part: Part<'a>,
     check: &'static Check,
 }
 
 impl<'a> Case<'a> {
+    fn name(self) -> &'a str {
+        match self.part {
+            Part::Gpu(Device { name, .. }) | Part::Dpu(Dpu { name, .. }) => name,
+        }
+    }
+
+    fn gpu(self) -> Option<&'a GpuInfo> {
+        let Part::Gpu(gpu) = self.part else { return None };
+        Some(&gpu.info)
+    }
+
+    /// Once its agent has answered.
+    fn dpu(self) -> Option<&'a DpuInfo> {
+        let Part::Dpu(dpu) = self.part else { return None };
+        Some(&dpu.contact.as_ref()?.info)
+    }
+
+    /// For a check that needs the DPA.
+    fn dpa(self) -> Option<&'a Dpa> {
+        Some(&self.dpu().filter(|_| self.check.id != DPU_HEALTH)?.dpa)
+    }
+
     fn jobs(self) -> impl Iterator<Item = &'a JobHistory> {
-        self.history.jobs_of(self.check.id, &self.gpu.name)
+        self.history.jobs_of(self.check.id, self.name())
     }
 
     fn observations(self) -> impl Iterator<Item = &'a Observation> {
@@ -133,11 +190,14 @@ impl<'a> Case<'a> {
     }
 
     fn finding(self, code: Code, message: impl Into<String>) -> Finding {
-        Finding::new(code, &self.gpu.name, message)
+        Finding::new(code, self.name(), message)
     }
 
     fn judge(self) -> CheckResult {
         let mut result = self.assess();
+        if self.dpa() == Some(&Dpa::Absent) && self.history.header.plan.expect.dpa_units.is_none() {
+            return result.skipped("the card has no DPA");
+        }
         // A run that was cut short may never have got to its second look.
         let looked_twice = self.jobs().any(|job| job.attempt > 1 && job.outcome.is_some());
         if self.history.end != Some(None) && !looked_twice {
@@ -148,7 +208,7 @@ impl<'a> Case<'a> {
                     .finding(Code::NotFinished, format!("not measured again: {}", finding.message));
             }
         }
-        result.status = Verdict::of(&result.findings);
+        result.status = Some(Verdict::of(&result.findings));
         result
     }
 
@@ -159,6 +219,7 @@ impl<'a> Case<'a> {
             HOST_COPY => link::judge(self, &metrics, &mut findings),
             _ => (None, None),
         };
+        findings.extend(dpu::health_findings(self, &metrics));
         // A link that trained low is the cause, and its rates only the symptom.
         if !findings.iter().any(|finding| link::is_degraded(finding.code)) {
             findings.extend(metrics::findings(self, &metrics));
@@ -169,12 +230,18 @@ impl<'a> Case<'a> {
         if !explained && !self.is_complete(&metrics) {
             findings.push(evidence::why_unfinished(self));
         }
+        let trace = self.observations().find_map(|observation| match observation {
+            Observation::Trace(trace) => Some(trace.to_vec()),
+            _ => None,
+        });
         CheckResult {
+            simulated: self.history.header.simulated || self.dpu().is_some_and(|dpu| dpu.simulated),
+            trace,
             attempts: self.jobs().map(|job| job.attempt).max().unwrap_or(0),
             metrics,
             link,
             host_buffer,
-            ..result(self.history, self.check.id, &self.gpu.name, findings)
+            ..result(self.history, self.check.id, self.name(), findings)
         }
     }
 
@@ -189,10 +256,15 @@ impl<'a> Case<'a> {
         };
         let mut required = self.check.metrics.iter().filter(|metric| match metric.presence {
             Presence::Always => true,
-            Presence::WithTma => self.gpu.info.has_tma(),
+            Presence::WithTma => self.gpu().is_some_and(GpuInfo::has_tma),
+            Presence::OnArm => self.dpu().is_some_and(|dpu| dpu.on_arm),
+            Presence::IfAvailable => false,
             Presence::IfChosen => chosen(&metric.name),
         });
         self.jobs().all(|job| job.outcome.is_some())
+            && !metrics.is_empty()
+            && (self.check.id != DPU_HEALTH || dpu::was_read_twice(self))
+            && (self.gpu().is_some() || self.dpu().is_some())
             && required.all(|required| metrics.iter().any(|metric| metric.name == required.name))
     }
 }

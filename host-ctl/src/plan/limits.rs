@@ -23,7 +23,7 @@ pub struct LimitOverride {
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     Off,
-    /// In the metric's base unit: a most for times, and a least for the rest.
+    /// In the metric's base unit: a most for times, temperatures and errors, and a least for the rest.
     Value(f64),
     ShareOfPeak(f64),
 }

@@ -9,14 +9,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 pub use limits::{Limit, Limits};
+use rackqual_shared::wire::jobs;
 pub use select::select_gpus;
 use serde::{Deserialize, Serialize};
 pub use settings::Setting;
 
-use crate::catalogue::{CHECKS, Check, Parameter, Parameters};
+use crate::catalogue::{self, CHECKS, Check, Parameter, Parameters, Subject};
+use crate::run::Task;
 use crate::{names, units};
 
 const FORMAT: u32 = 1;
+const SIMULATED_TIME_SCALE: f64 = 0.02;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -47,6 +50,8 @@ pub struct Expect {
     pub sms: Option<u32>,
     pub pcie_generation: Option<u8>,
     pub pcie_width: Option<u8>,
+    pub dpus: Option<u32>,
+    pub dpa_units: Option<u32>,
 }
 
 pub struct Plan {
@@ -54,6 +59,8 @@ pub struct Plan {
     pub parameters: Parameters,
     /// How long a worker may be silent. `None` leaves it to the kind of node.
     pub deadline: Option<Duration>,
+    /// Of all the timed checks on one device, in seconds.
+    duration: Option<f64>,
 }
 
 type Setter = fn(&mut Plan, &str) -> Result<()>;
@@ -73,6 +80,16 @@ const KEYS: &[(&str, Setter)] = &[
         ensure!((1..=3600).contains(&deadline.as_secs()), "`{text}` is not from 1s to 1h");
         plan.deadline = Some(deadline);
         Ok(())
+    }),
+    ("duration", |plan, text| {
+        // Shared out once the checks are known.
+        catalogue::dpa_seconds(text).map(|seconds| plan.duration = Some(seconds))
+    }),
+    ("expect.dpus", |plan, text| {
+        units::count(text, 1, 64).map(|count| plan.terms.expect.dpus = Some(count))
+    }),
+    ("expect.dpa_units", |plan, text| {
+        units::count(text, 1, 1024).map(|count| plan.terms.expect.dpa_units = Some(count))
     }),
     ("expect.gpus", |plan, text| {
         units::count(text, 1, 1024).map(|count| plan.terms.expect.gpus = Some(count))
@@ -106,34 +123,56 @@ const KEYS: &[(&str, Setter)] = &[
 
 impl Plan {
     /// A later setting wins over an earlier one.
-    pub fn new(settings: &[Setting]) -> Result<Self> {
+    pub fn new(settings: &[Setting], simulated: bool) -> Result<Self> {
         let profile = match settings.iter().rfind(|setting| setting.is("profile")) {
             Some(setting) => parse_profile(&setting.value).with_context(|| setting.place())?,
             None => Profile::default(),
         };
         let checks = CHECKS.iter().map(|check| check.id.to_owned()).collect();
         let terms = Terms { profile, checks, ..Terms::default() };
-        let mut plan = Self { terms, parameters: Parameters::default(), deadline: None };
+        let mut plan =
+            Self { terms, parameters: Parameters::default(), deadline: None, duration: None };
         for (_, parameter) in parameters() {
             (parameter.set)(&mut plan.parameters, parameter.default(profile))?;
+        }
+        if simulated {
+            plan.parameters.dpa_copy.seconds *= SIMULATED_TIME_SCALE;
+            plan.parameters.dpa_compute.seconds *= SIMULATED_TIME_SCALE;
         }
         for setting in settings {
             plan.apply(setting).with_context(|| setting.place())?;
         }
+        plan.share_duration();
         Ok(plan)
+    }
+
+    fn share_duration(&mut self) {
+        let Some(seconds) = self.duration else { return };
+        let timed = self.terms.checks.iter().filter(|id| id.starts_with("dpa.")).count();
+        let each = (seconds / timed.max(1) as f64).max(*jobs::Dpa::SECONDS.start());
+        (self.parameters.dpa_copy.seconds, self.parameters.dpa_compute.seconds) = (each, each);
     }
 
     fn apply(&mut self, setting: &Setting) -> Result<()> {
         let key = names::plain(&setting.key);
         let bare = key.strip_prefix("parameters.").unwrap_or(&key);
+        // `dpa.exclude` is that parameter of every `dpa.` check.
+        let is_named = |name: &str| {
+            let family = name
+                .split_once('.')
+                .zip(name.rsplit_once('.'))
+                .map(|(head, tail)| format!("{}.{}", head.0, tail.1));
+            names::plain(name) == bare
+                || name.starts_with("dpa.") && family.as_deref() == Some(bare)
+        };
         if let Some(glob) = key.strip_prefix("limits.") {
             self.terms.limits.set(glob, setting)?;
         } else if let Some((_, set)) = KEYS.iter().find(|(name, _)| *name == key) {
             set(self, &setting.value)?;
-        } else if let Some((_, parameter)) =
-            parameters().find(|(name, _)| names::plain(name) == bare)
-        {
-            (parameter.set)(&mut self.parameters, &setting.value)?;
+        } else if parameters().any(|(name, _)| is_named(&name)) {
+            for (_, parameter) in parameters().filter(|(name, _)| is_named(name)) {
+                (parameter.set)(&mut self.parameters, &setting.value)?;
+            }
         } else {
             let prefix = if bare == key { "" } else { "parameters." };
             let mut valid: Vec<String> = KEYS.iter().map(|(name, _)| (*name).to_owned()).collect();
@@ -147,12 +186,22 @@ impl Plan {
         Ok(())
     }
 
-    pub fn checks(&self) -> impl Iterator<Item = &'static Check> {
-        CHECKS.iter().filter(|check| self.terms.checks.iter().any(|id| id == check.id))
+    pub fn checks(&self, subject: Subject) -> impl Iterator<Item = &'static Check> {
+        self.terms.checks_on(subject)
+    }
+
+    pub fn tasks(&self, check: &'static Check, attempt: u32) -> impl Iterator<Item = Task> + use<> {
+        (check.work)(&self.parameters).into_iter().map(move |work| Task { check, work, attempt })
     }
 }
 
 impl Terms {
+    pub fn checks_on(&self, subject: Subject) -> impl Iterator<Item = &'static Check> {
+        CHECKS.iter().filter(move |check| {
+            check.subject == subject && self.checks.iter().any(|id| id == check.id)
+        })
+    }
+
     /// Takes the limits of another plan in preference to these.
     pub fn adopt_limits(&mut self, other: &Terms) {
         self.limits.0.extend(other.limits.0.clone());

@@ -1,15 +1,16 @@
 //! What the judge concluded. These types are the JSON report, so their keys never change.
 
+mod figures;
 mod table;
 mod text;
 
-use rackqual_shared::wire::{Host, Link, Placement, Spread};
+use rackqual_shared::wire::{Host, Link, Placement, Spread, Step};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 pub use table::{printable, table};
 pub use text::{Look, render_text};
 
 use crate::catalogue::{Axis, Code, Effect};
-use crate::journal::Device;
+use crate::journal::{Device, Dpu};
 use crate::plan::{Profile, Setting};
 use crate::units::Unit;
 
@@ -89,6 +90,7 @@ pub struct NodeReport {
     pub seed: u64,
     pub host: Option<Host>,
     pub devices: Vec<Device>,
+    pub dpus: Vec<Dpu>,
     pub overrides: Vec<Setting>,
     /// What could not be known.
     pub unavailable: Vec<String>,
@@ -99,8 +101,11 @@ pub struct CheckResult {
     pub node: String,
     pub check: &'static str,
     pub device: String,
+    /// `None` is skipped, for `reason`.
     #[serde(serialize_with = "status")]
-    pub status: Verdict,
+    pub status: Option<Verdict>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub simulated: bool,
     pub attempts: u32,
     pub metrics: Vec<JudgedMetric>,
@@ -109,10 +114,19 @@ pub struct CheckResult {
     pub link: Option<LinkReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_buffer: Option<HostBufferReport>,
+    /// What the agent did last before a job failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Vec<Step>>,
 }
 
-fn status<S: Serializer>(verdict: &Verdict, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(verdict.as_status())
+impl CheckResult {
+    pub fn skipped(self, reason: &str) -> Self {
+        Self { status: None, reason: Some(reason.into()), findings: Vec::new(), ..self }
+    }
+}
+
+fn status<S: Serializer>(verdict: &Option<Verdict>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(verdict.map_or("skipped", Verdict::as_status))
 }
 
 #[derive(Clone, Copy, Serialize)]

@@ -2,22 +2,21 @@
 
 use console::Style;
 
-use super::{
-    CheckResult, Finding, JudgedMetric, Layer, MetricStatus, NodeReport, Report, Verdict,
-    printable, table,
-};
-use crate::catalogue::{Axis, CHECKS, Check, Effect};
+use super::figures::{figures, series};
+use super::{CheckResult, Finding, NodeReport, Report, Verdict, printable, table};
+use crate::catalogue::{CHECKS, Effect, Subject};
+use crate::journal::Dpu;
 use crate::units::Unit;
 
 #[derive(Clone, Copy)]
 pub struct Look {
     pub colour: bool,
-    /// A row for every GPU and SM, in place of the worst.
+    /// A row for every device, SM and unit, in place of the worst.
     pub verbose: bool,
 }
 
 impl Look {
-    fn paint(self, verdict: Verdict, text: &str) -> String {
+    pub(super) fn paint(self, verdict: Verdict, text: &str) -> String {
         let style = match verdict {
             Verdict::Pass => Style::new().green(),
             Verdict::Inconclusive => Style::new().yellow().bold(),
@@ -37,9 +36,13 @@ pub fn render_text(report: &Report, look: Look) -> String {
         paragraphs.extend([
             heading(node),
             devices(node, results),
+            dpus(node),
             figures(results, look),
             series(results, look),
-            statuses(node, results, look),
+            traces(results, look),
+            statuses(Subject::Gpu, results, look),
+            statuses(Subject::Dpu, results, look),
+            skips(results),
             verdict(node, results, look),
         ]);
     }
@@ -106,152 +109,85 @@ fn devices(node: &NodeReport, results: &[CheckResult]) -> Vec<String> {
     table(&node.devices.iter().map(row).collect::<Vec<_>>(), 0..0)
 }
 
-/// Each of a check's metrics that was measured, with its figure from every GPU.
-fn by_metric<'a>(
-    check: &'a Check,
-    results: &'a [CheckResult],
-) -> impl Iterator<Item = Vec<(&'a str, &'a JudgedMetric)>> {
-    let figures = move |name: &str| -> Vec<_> {
-        let of_check = results.iter().filter(|result| result.check == check.id);
-        of_check
-            .filter_map(|result| {
-                Some((&*result.device, result.metrics.iter().find(|metric| metric.name == name)?))
-            })
-            .collect()
-    };
-    check
-        .metrics
-        .iter()
-        .map(move |metric| figures(&metric.name))
-        .filter(|figures| !figures.is_empty())
-}
-
-fn figures(results: &[CheckResult], look: Look) -> Vec<String> {
-    let several = results
-        .iter()
-        .any(|result| !result.metrics.is_empty() && result.device != results[0].device);
-    let mut rows = Vec::new();
-    for check in CHECKS.iter() {
-        for (index, mut figures) in by_metric(check, results).enumerate() {
-            if index == 0 {
-                let (which, best) =
-                    if several && !look.verbose { ("worst", "best") } else { ("", "") };
-                rows.push(
-                    [check.id, which, "measured", best, "of peak", "spread", "limit"]
-                        .map(String::from)
-                        .into(),
-                );
+fn dpus(node: &NodeReport) -> Vec<String> {
+    let row =
+        |dpu: &Dpu| {
+            let mut cells = vec![dpu.name.clone(), dpu.address.clone()];
+            if let Some(contact) = &dpu.contact {
+                let info = &contact.info;
+                let known = [
+                    ("serial", &info.serial),
+                    ("firmware", &info.firmware),
+                    ("DOCA", &info.doca_version),
+                ];
+                cells.extend([info.model.to_string(), info.mode.name().into()]);
+                cells.extend(known.map(|(what, value)| {
+                    format!("{what} {}", value.as_deref().unwrap_or("unknown"))
+                }));
             }
-            if look.verbose {
-                rows.extend(
-                    figures.iter().map(|(device, metric)| figure(device, metric, None, look)),
-                );
-                continue;
-            }
-            figures.sort_by(|(_, a), (_, b)| {
-                let order = a.value.total_cmp(&b.value);
-                if a.unit.lower_is_better() { order.reverse() } else { order }
-            });
-            let missed = figures.iter().find(|(_, metric)| metric.status == MetricStatus::Missed);
-            let (device, worst) = missed.unwrap_or(&figures[0]);
-            let best = several.then(|| figures[figures.len() - 1].1.value);
-            rows.push(figure(if several { device } else { "" }, worst, best, look));
-        }
-    }
-    table(&rows, 2..6)
-}
-
-fn figure(device: &str, metric: &JudgedMetric, best: Option<f64>, look: Look) -> Vec<String> {
-    let show = |value: f64| metric.unit.show(value);
-    let mut limit = metric.limit.as_ref().map_or("unjudged".into(), |limit| {
-        let layer = match limit.layer {
-            Layer::Override => " (override)",
-            Layer::Peers => " (peers)",
-            Layer::Absolute | Layer::Derived => "",
+            cells.iter().map(|cell| printable(cell)).collect()
         };
-        format!("{} {}{layer}", limit.bound, show(limit.value))
-    });
-    if metric.status == MetricStatus::Missed {
-        limit = look.paint(Verdict::Fail, &format!("{limit} MISSED"));
-    }
-    vec![
-        format!(
-            "  {}{}",
-            metric.name,
-            metric.counts.map(|counts| format!(" ({counts})")).unwrap_or_default()
-        ),
-        printable(device),
-        show(metric.value),
-        best.map(show).unwrap_or_default(),
-        metric.share_of_peak.map(|share| Unit::Ratio.show(share)).unwrap_or_default(),
-        metric
-            .spread
-            .filter(|spread| spread.samples > 1)
-            .map(|spread| Unit::Ratio.show(spread.deviation))
-            .unwrap_or_default(),
-        limit,
-    ]
+    table(&node.dpus.iter().map(row).collect::<Vec<_>>(), 0..0)
 }
 
-/// Size sweeps in full, and the ends of each view by SM.
-fn series(results: &[CheckResult], look: Look) -> Vec<String> {
+fn traces(results: &[CheckResult], look: Look) -> Vec<String> {
     let mut lines = Vec::new();
-    for figures in CHECKS.iter().flat_map(|check| by_metric(check, results)) {
-        let (name, unit) = (figures[0].1.name, figures[0].1.unit);
-        let mut by_sm = Vec::new();
-        for (device, metric) in figures {
-            let Some(series) = &metric.series else { continue };
-            let device = printable(device);
-            let cell = |&(at, value): &(u64, f64)| match series.by {
-                Axis::Sm => vec![format!("  sm{at}"), unit.show(value)],
-                Axis::Bytes => vec![format!("  {}", Unit::Bytes.show(at as f64)), unit.show(value)],
-            };
-            if series.by == Axis::Bytes || look.verbose {
-                lines.push(format!("{name} on {device}"));
-                let rows = series.points.chunks(6).map(|row| row.iter().flat_map(cell).collect());
-                lines.extend(table(&rows.collect::<Vec<_>>(), 0..usize::MAX));
-            } else {
-                by_sm.extend(series.points.iter().map(|&(sm, value)| (value, device.clone(), sm)));
-            }
-        }
-        by_sm.sort_by(|a, b| a.0.total_cmp(&b.0));
-        if let Some(ends) = by_sm.first().zip(by_sm.last()) {
-            let [fastest, slowest] = [ends.0, ends.1]
-                .map(|(value, device, sm)| format!("{} ({device}/sm{sm})", unit.show(*value)));
-            lines.push(format!("{name} by SM: {fastest} to {slowest}"));
-        }
+    for result in results.iter().filter(|_| look.verbose) {
+        let Some(trace) = &result.trace else { continue };
+        lines.push(format!("The last steps of {}'s agent in {}", result.device, result.check));
+        lines.extend(
+            trace
+                .iter()
+                .map(|step| format!("  {:10.3} s  x{:<4} {}", step.seconds, step.times, step.name)),
+        );
     }
-    lines
+    lines.iter().map(|line| printable(line)).collect()
 }
 
-fn statuses(node: &NodeReport, results: &[CheckResult], look: Look) -> Vec<String> {
-    let checks: Vec<&str> = CHECKS
-        .iter()
-        .map(|check| check.id)
-        .filter(|&id| results.iter().any(|result| result.check == id))
-        .collect();
-    let mut rows = vec![[""].iter().chain(&checks).map(ToString::to_string).collect::<Vec<_>>()];
-    for gpu in node.devices.iter().filter(|gpu| gpu.selected) {
-        let status = |check: &&str| {
-            let result =
-                results.iter().find(|result| result.check == *check && result.device == gpu.name);
-            result
-                .map(|result| look.paint(result.status, result.status.as_status()))
-                .unwrap_or_default()
+/// A row a device, and a column a check.
+fn statuses(subject: Subject, results: &[CheckResult], look: Look) -> Vec<String> {
+    let on_subject = |result: &&CheckResult| {
+        result.device != "node"
+            && CHECKS.iter().any(|check| check.id == result.check && check.subject == subject)
+    };
+    let results: Vec<&CheckResult> = results.iter().filter(on_subject).collect();
+    let mut rows = Vec::new();
+    for own in results.chunk_by(|a, b| a.device == b.device) {
+        if rows.is_empty() {
+            rows.push(
+                [String::new()]
+                    .into_iter()
+                    .chain(own.iter().map(|result| result.check.into()))
+                    .collect(),
+            );
+        }
+        let status = |result: &&CheckResult| {
+            result.status.map_or("skipped".into(), |status| look.paint(status, status.as_status()))
         };
-        rows.push([printable(&gpu.name)].into_iter().chain(checks.iter().map(status)).collect());
+        rows.push([printable(&own[0].device)].into_iter().chain(own.iter().map(status)).collect());
     }
-    if checks.is_empty() { Vec::new() } else { table(&rows, 0..0) }
+    table(&rows, 0..0)
+}
+
+fn skips(results: &[CheckResult]) -> Vec<String> {
+    let line = |group: &[CheckResult]| {
+        let checks: Vec<&str> = group.iter().map(|result| result.check).collect();
+        Some(printable(&format!("Skipped {}: {}", checks.join(", "), group[0].reason.as_ref()?)))
+    };
+    results
+        .chunk_by(|a, b| (&a.device, &a.reason) == (&b.device, &b.reason))
+        .filter_map(line)
+        .collect()
 }
 
 fn verdict(node: &NodeReport, results: &[CheckResult], look: Look) -> Vec<String> {
-    let passed = results.iter().filter(|result| result.status == Verdict::Pass).count();
+    let passed = results.iter().filter(|result| result.status == Some(Verdict::Pass)).count();
     let mut lines = vec![format!(
         "{}{}: {}, {passed} of {} checks passed in {:.1} s",
         look.verdict(node.verdict),
         simulated(node.simulated),
         printable(&node.name),
-        results.len(),
+        results.iter().filter(|result| result.status.is_some()).count(),
         node.seconds
     )];
     for (finding, parts) in faults(results) {

@@ -15,11 +15,6 @@ use crate::output::note;
 const TICK: Duration = Duration::from_millis(20);
 /// Time for which the controller itself was stopped or starved is not held against a worker.
 const LONGEST_TICK: Duration = Duration::from_millis(200);
-const PATIENCE: Patience = Patience {
-    after_cancel: Duration::from_millis(500),
-    after_sigterm: Duration::from_millis(500),
-    after_sigkill: Duration::from_secs(10),
-};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct WorkerId(u32);
@@ -86,7 +81,7 @@ impl Pool {
         let Some(worker) = self.workers.remove(&id) else { return };
         self.stopping += 1;
         let sender = self.sender.clone();
-        let stop = move || drop(sender.send((id, News::Stopped(worker.stop(PATIENCE)))));
+        let stop = move || drop(sender.send((id, News::Stopped(worker.stop(Patience::USUAL)))));
         if thread::Builder::new().spawn(stop).is_err() {
             drop(self.sender.send((id, News::Stopped(None))));
         }
@@ -110,7 +105,7 @@ impl Pool {
 }
 
 impl Drop for Pool {
-    /// So that the GPUs are free by the time rackqual exits. `PATIENCE` bounds the wait.
+    /// So that the GPUs are free by the time rackqual exits. `Patience` bounds the wait.
     fn drop(&mut self) {
         self.stop_all();
         while self.stopping > 0 {

@@ -1,10 +1,10 @@
-//! What is going on, on stderr: a live line for each GPU on a terminal, and a log elsewhere.
+//! What is going on, on stderr: a live line for each device on a terminal, and a log elsewhere.
 
 use console::Term;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use rackqual_shared::wire::Failure;
+use rackqual_shared::wire::{Failure, Work};
 
-use super::schedule::{Need, Task};
+use super::schedule::Task;
 use crate::output::note;
 use crate::report::printable;
 
@@ -16,13 +16,21 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(names: Vec<String>, simulated: bool) -> Self {
-        let kind = if simulated { "simulated GPU" } else { "GPU" };
-        note(format_args!(
-            "Testing {} {kind}{}",
-            names.len(),
-            if names.len() == 1 { "" } else { "s" }
-        ));
+    /// The GPUs have the first lanes, and the DPUs the rest.
+    pub fn new(gpus: &[String], dpus: &[String], simulated: bool) -> Self {
+        let count = |(names, kind): (&[String], &str)| {
+            let (mark, plural) = (
+                if simulated { "simulated " } else { "" },
+                if names.len() == 1 { "" } else { "s" },
+            );
+            (!names.is_empty()).then(|| format!("{} {mark}{kind}{plural}", names.len()))
+        };
+        let counts: Vec<String> =
+            [(gpus, "GPU"), (dpus, "DPU")].into_iter().filter_map(count).collect();
+        if !counts.is_empty() {
+            note(format_args!("Testing {}", counts.join(" and ")));
+        }
+        let names = [gpus, dpus].concat();
         let screen = MultiProgress::new();
         let live = (Term::stderr().is_term() && !screen.is_hidden()).then(|| {
             let style = ProgressStyle::with_template("{prefix:6} {bar:20.cyan/dim} {wide_msg}")
@@ -38,35 +46,28 @@ impl Progress {
         Self { names, live }
     }
 
-    fn show(&self, gpu: usize, message: String, done: f64) {
+    fn show(&self, lane: usize, message: String, done: f64) {
         if let Some((_, bars)) = &self.live {
             #[expect(
                 clippy::cast_possible_truncation,
                 clippy::cast_sign_loss,
                 reason = "0 to 100"
             )]
-            bars[gpu].set_position((done.clamp(0.0, 1.0) * BAR_STEPS as f64) as u64);
-            bars[gpu].set_message(message);
+            bars[lane].set_position((done.clamp(0.0, 1.0) * BAR_STEPS as f64) as u64);
+            bars[lane].set_message(printable(&message));
         }
     }
 
-    pub fn status(&self, gpu: usize, status: &str) {
-        self.show(gpu, status.into(), 0.0);
+    pub fn status(&self, lane: usize, status: &str) {
+        self.show(lane, status.into(), 0.0);
     }
 
-    pub fn step(&self, gpu: usize, task: &Task, step: &str, done: f64) {
-        self.show(gpu, format!("{}: {step}", title(task)), done);
+    pub fn step(&self, lane: usize, task: &Task, step: &str, done: f64) {
+        self.show(lane, format!("{}: {step}", title(task)), done);
     }
 
-    pub fn finished(
-        &self,
-        gpu: usize,
-        task: &Task,
-        seconds: f64,
-        failure: Option<&Failure>,
-        tasks_left: usize,
-    ) {
-        let (name, title) = (&self.names[gpu], title(task));
+    pub fn finished(&self, lane: usize, task: &Task, seconds: f64, failure: Option<&Failure>) {
+        let (name, title) = (&self.names[lane], title(task));
         match failure {
             Some(failure) => self.say(&format!("{name} {title} stopped: {failure}")),
             None if self.live.is_none() => {
@@ -74,16 +75,16 @@ impl Progress {
             }
             None => {}
         }
-        if tasks_left == 0 {
-            self.show(gpu, "done".into(), 1.0)
-        } else {
-            self.status(gpu, "waiting its turn")
-        }
+        self.status(lane, "waiting its turn");
     }
 
-    pub fn set_aside(&self, gpu: usize) {
-        self.say(&format!("{} is set aside", self.names[gpu]));
-        self.status(gpu, "set aside");
+    pub fn done(&self, lane: usize) {
+        self.show(lane, "done".into(), 1.0);
+    }
+
+    pub fn set_aside(&self, lane: usize) {
+        self.say(&format!("{} is set aside", self.names[lane]));
+        self.status(lane, "set aside");
     }
 
     /// A line that stays.
@@ -102,7 +103,11 @@ impl Drop for Progress {
 }
 
 fn title(task: &Task) -> String {
-    let together = if task.need() == Need::Everyone { " (all GPUs at once)" } else { "" };
+    let part = match task.work {
+        Work::ContendedCopy(_) => " (all GPUs at once)",
+        Work::DpuSignals => " (counters)",
+        _ => "",
+    };
     let again = if task.attempt > 1 { format!(", try {}", task.attempt) } else { String::new() };
-    format!("{}{together}{again}", task.check.id)
+    format!("{}{part}{again}", task.check.id)
 }

@@ -1,6 +1,8 @@
 //! Which job may start now. It knows nothing of processes or clocks.
 
-use rackqual_shared::wire::Work;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rackqual_shared::wire::{Job, Work};
 
 use crate::catalogue::Check;
 
@@ -13,7 +15,7 @@ pub struct Task {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
-    OwnGpu,
+    OwnDevice,
     /// No other GPU may use the same path to host memory.
     OwnHostPath,
     /// Starts on every GPU at once, when all else is done.
@@ -23,10 +25,19 @@ pub enum Need {
 impl Task {
     pub fn need(&self) -> Need {
         match self.work {
-            Work::Hbm(_) | Work::Memory(_) => Need::OwnGpu,
             Work::HostCopy(_) | Work::Latency(_) | Work::Queue(_) => Need::OwnHostPath,
             Work::ContendedCopy(_) => Need::Everyone,
+            _ => Need::OwnDevice,
         }
+    }
+
+    /// The same for the same `--seed` in whatever order jobs start, and different for every job.
+    pub fn job(&self, run_seed: u64, device: &str) -> Job {
+        let mut hasher = DefaultHasher::new();
+        (run_seed, device, self.check.id, self.need() == Need::Everyone, self.attempt)
+            .hash(&mut hasher);
+        // JSON readers keep 53 bits.
+        Job { seed: hasher.finish() >> 11, work: self.work.clone() }
     }
 }
 
@@ -87,7 +98,7 @@ impl Schedule {
                     && share_host_path(other.numa_node, lane.numa_node)
             });
             let next = lane.pending.iter().position(|task| match task.need() {
-                Need::OwnGpu => true,
+                Need::OwnDevice => true,
                 Need::OwnHostPath => !path_taken,
                 Need::Everyone => all_together,
             });
@@ -126,7 +137,7 @@ mod tests {
             letters[gpu] = match task.need() {
                 Need::OwnHostPath => 'a',
                 Need::Everyone => 't',
-                Need::OwnGpu => 'h',
+                Need::OwnDevice => 'h',
             };
             schedule.finish(gpu);
         }

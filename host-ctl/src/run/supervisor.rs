@@ -1,16 +1,15 @@
 //! Keeps a worker on each GPU, feeds it jobs and holds it to its deadline.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rackqual_shared::wire::{Command, Failure, FailureKind, HostBuffer, Job, Name, Reply, clip};
+use rackqual_shared::wire::{Command, Failure, FailureKind, HostBuffer, Name, Reply, clip};
 
 use super::pool::{News, Pool, WorkerId};
-use super::progress::Progress;
+
 use super::schedule::{Need, Schedule, Task};
-use super::{START_UP_DEADLINES, Stop};
-use crate::journal::{Device, Event, Journal, SetAside};
+use super::{START_UP_DEADLINES, Scene};
+use crate::journal::{Device, Event, SetAside};
 
 /// A GPU that hangs again under a new worker is not going to recover.
 const MOST_HANGS: u32 = 2;
@@ -44,23 +43,20 @@ struct Slot {
     hangs: u32,
 }
 
-pub struct Supervisor<'a> {
-    pub journal: &'a mut Journal,
-    pub pool: &'a mut Pool,
-    pub progress: Progress,
-    pub deadline: Duration,
-    pub host_buffer: HostBuffer,
+pub struct Supervisor<'a, 'b> {
+    scene: &'a Scene<'b>,
+    pool: &'a mut Pool,
+    host_buffer: HostBuffer,
     schedule: Schedule,
     slots: Vec<Slot>,
 }
 
-impl<'a> Supervisor<'a> {
+impl<'a, 'b> Supervisor<'a, 'b> {
     /// `spare` is a worker that has already started the driver.
     pub fn new(
-        journal: &'a mut Journal,
+        scene: &'a Scene<'b>,
         pool: &'a mut Pool,
         spare: WorkerId,
-        deadline: Duration,
         host_buffer: HostBuffer,
     ) -> Self {
         let mut spare = Some(spare);
@@ -71,16 +67,11 @@ impl<'a> Supervisor<'a> {
             last_heard: Duration::ZERO,
             hangs: 0,
         };
-        let slots: Vec<Slot> = journal.history.selected().map(slot).collect();
+        let slots: Vec<Slot> = scene.journal().history.selected().map(slot).collect();
         Self {
-            progress: Progress::new(
-                slots.iter().map(|slot| slot.device.name.clone()).collect(),
-                journal.history.header.simulated,
-            ),
             schedule: Schedule::new(slots.iter().map(|slot| slot.device.info.numa_node)),
-            journal,
+            scene,
             pool,
-            deadline,
             host_buffer,
             slots,
         }
@@ -103,15 +94,15 @@ impl<'a> Supervisor<'a> {
             self.pool.stop(worker);
         }
         self.schedule.abandon(gpu);
-        self.journal.record(Event::SetAside { device: slot.device.name.clone(), reason });
-        self.progress.set_aside(gpu);
+        self.scene.journal().record(Event::SetAside { device: slot.device.name.clone(), reason });
+        self.scene.progress.set_aside(gpu);
     }
 
     /// Waits for `pause`, then runs every task. An error says why it stopped early.
-    pub fn run(&mut self, pause: Duration, stop: &Stop) -> Result<(), String> {
+    pub fn run(&mut self, pause: Duration) -> Result<(), String> {
         let begin = self.pool.clock + pause;
         loop {
-            if let Some(reason) = stop.reason().or_else(|| self.journal.error.clone()) {
+            if let Some(reason) = self.scene.reason_to_stop() {
                 return Err(reason);
             }
             self.enforce_deadlines();
@@ -143,7 +134,7 @@ impl<'a> Supervisor<'a> {
                     self.pool.send(worker, &Command::Open { uuid, host_buffer: self.host_buffer });
                     (slot.worker, slot.state, slot.last_heard) =
                         (Some(worker), State::Opening, self.pool.clock);
-                    self.progress.status(gpu, "starting");
+                    self.scene.progress.status(gpu, "starting");
                 }
                 Err(error) => {
                     let failure = Failure::software(format_args!("starting a worker: {error}"));
@@ -158,19 +149,8 @@ impl<'a> Supervisor<'a> {
         let mut commands = Vec::new();
         for (gpu, task) in started {
             let slot = &mut self.slots[gpu];
-            let (id, device) = (self.journal.history.jobs.len(), slot.device.name.clone());
-            let job = Job {
-                seed: job_seed(self.journal.history.header.seed, &device, &task),
-                work: task.work.clone(),
-            };
-            commands.extend(slot.worker.map(|worker| (worker, Command::Run(job.clone()))));
-            self.journal.record(Event::Start {
-                id,
-                check: task.check.id.into(),
-                device,
-                attempt: task.attempt,
-                job,
-            });
+            let (id, job) = self.scene.journal().start(&slot.device.name, &task);
+            commands.extend(slot.worker.map(|worker| (worker, Command::Run(job))));
             slot.last_heard = self.pool.clock;
             slot.state = State::Running(Running {
                 id,
@@ -182,7 +162,7 @@ impl<'a> Supervisor<'a> {
         }
         if !commands.is_empty() {
             // Should a job bring the machine down, the journal names it.
-            self.journal.sync();
+            self.scene.journal().sync();
             commands.iter().for_each(|(worker, command)| self.pool.send(*worker, command));
         }
     }
@@ -197,11 +177,11 @@ impl<'a> Supervisor<'a> {
                 self.set_aside(gpu, SetAside::CannotOpen(failure))
             }
             (News::Reply(Reply::Progress { step, done }), State::Running(running)) => {
-                self.progress.step(gpu, &running.task, &step, done);
+                self.scene.progress.step(gpu, &running.task, &step, done);
                 running.step = step;
             }
             (News::Reply(Reply::Observed(observation)), State::Running(running)) => {
-                self.journal.record(Event::Observation { id: running.id, observation });
+                self.scene.journal().record(Event::Observation { id: running.id, observation });
             }
             (News::Reply(Reply::Arrived(value)), State::Running(running)) => {
                 running.arrived = Some(value)
@@ -252,14 +232,11 @@ impl<'a> Supervisor<'a> {
             (State::Running(running), failure) => {
                 self.schedule.finish(gpu);
                 let seconds = (self.pool.clock - running.started).as_secs_f64();
-                self.progress.finished(
-                    gpu,
-                    &running.task,
-                    seconds,
-                    failure.as_ref(),
-                    self.schedule.pending(gpu),
-                );
-                self.journal.record(Event::Finish { id: running.id, failure });
+                self.scene.progress.finished(gpu, &running.task, seconds, failure.as_ref());
+                if self.schedule.pending(gpu) == 0 {
+                    self.scene.progress.done(gpu);
+                }
+                self.scene.journal().record(Event::Finish { id: running.id, failure });
             }
             (State::Opening, Some(failure)) => self.set_aside(gpu, SetAside::CannotOpen(failure)),
             _ => {}
@@ -272,10 +249,12 @@ impl<'a> Supervisor<'a> {
             let silence = self.pool.clock - slot.last_heard;
             let seconds = silence.as_secs();
             let failure = match &slot.state {
-                State::Opening if silence > self.deadline * START_UP_DEADLINES => {
+                State::Opening if silence > self.scene.deadline * START_UP_DEADLINES => {
                     Failure::software(format_args!("the driver gave no answer in {seconds} s"))
                 }
-                State::Running(Running { arrived: None, step, .. }) if silence > self.deadline => {
+                State::Running(Running { arrived: None, step, .. })
+                    if silence > self.scene.deadline =>
+                {
                     slot.hangs += 1;
                     Failure::new(
                         FailureKind::Hang,
@@ -314,13 +293,4 @@ impl<'a> Supervisor<'a> {
             }
         }
     }
-}
-
-/// The same for the same `--seed` in whatever order jobs start, and different for every job.
-fn job_seed(run_seed: u64, device: &str, task: &Task) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (run_seed, device, task.check.id, task.need() == Need::Everyone, task.attempt)
-        .hash(&mut hasher);
-    // JSON readers keep 53 bits.
-    hasher.finish() >> 11
 }

@@ -1,4 +1,4 @@
-//! The faults that a simulated GPU can have.
+//! The faults that a simulated device can have.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::GPUS;
-use crate::names::{self, gpu_label};
+use crate::names::{self, dpu_label, gpu_label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum FaultKind {
@@ -36,9 +36,30 @@ pub enum FaultKind {
     InUse,
     /// The driver cannot create a context (inconclusive)
     NoContext,
+    /// One execution unit takes two and a half times as long (fail)
+    EuSlow,
+    /// One execution unit never runs (fail)
+    EuDead,
+    /// One execution unit gets a bit wrong (fail)
+    EuCorrupt,
+    /// DPA kernels never finish (fail)
+    DpaHang,
+    /// The agent dies when the DPA is first woken (inconclusive)
+    AgentLost,
 }
 
 impl FaultKind {
+    pub fn is_for_dpu(self) -> bool {
+        matches!(
+            self,
+            Self::EuSlow | Self::EuDead | Self::EuCorrupt | Self::DpaHang | Self::AgentLost
+        )
+    }
+
+    fn devices(self) -> Vec<String> {
+        if self.is_for_dpu() { vec![dpu_label(0)] } else { (0..GPUS).map(gpu_label).collect() }
+    }
+
     /// Every kind's name and description.
     pub fn described() -> impl Iterator<Item = (String, String)> {
         Self::value_variants().iter().filter_map(Self::to_possible_value).map(|value| {
@@ -53,7 +74,8 @@ impl FaultKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
     pub kind: FaultKind,
-    pub gpu: usize,
+    /// Among the devices of the kind that it is for.
+    pub index: usize,
 }
 
 impl Fault {
@@ -61,17 +83,14 @@ impl Fault {
         let (kind, device) =
             text.split_once('@').context("a fault is KIND@DEVICE, such as bit-flip@gpu0")?;
         let kinds: Vec<String> = FaultKind::described().map(|(name, _)| name).collect();
-        let devices: Vec<String> = (0..GPUS).map(gpu_label).collect();
-        Ok(Self {
-            kind: FaultKind::value_variants()[names::position("fault kind", kind, &kinds)?],
-            gpu: names::position("simulated device", device, &devices)?,
-        })
+        let kind = FaultKind::value_variants()[names::position("fault kind", kind, &kinds)?];
+        Ok(Self { kind, index: names::position("device for this fault", device, &kind.devices())? })
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind.to_possible_value().ok_or(fmt::Error)?;
-        write!(f, "{}@{}", kind.get_name(), gpu_label(self.gpu))
+        write!(f, "{}@{}", kind.get_name(), self.kind.devices()[self.index])
     }
 }

@@ -1,9 +1,10 @@
-//! The node behind `--simulate`: eight H100-like GPUs on two sockets.
+//! The node behind `--simulate`: eight H100-like GPUs on two sockets, and a BlueField-3.
 //!
 //! It is a scale model. Its rates are an H100's, but its memories are small enough to move real
 //! bytes through, and its times are worked out rather than waited for. Only a worker holds one,
 //! so no check and no judge can see the faults.
 
+pub mod dpu;
 mod faults;
 mod gpu;
 mod memory;
@@ -25,7 +26,11 @@ pub struct SimulatedNode {
 
 impl SimulatedNode {
     fn faults_on(&self, index: usize) -> Vec<FaultKind> {
-        self.faults.iter().filter(|fault| fault.gpu == index).map(|fault| fault.kind).collect()
+        self.faults
+            .iter()
+            .filter(|fault| fault.index == index && !fault.kind.is_for_dpu())
+            .map(|fault| fault.kind)
+            .collect()
     }
 
     fn describe(&self, index: usize) -> GpuInfo {

@@ -38,6 +38,7 @@ pub fn run(job: &Job, gpu: &mut dyn Gpu, controller: &mut dyn Controller) -> Res
         Work::Latency(parameters) => latency::run(bench, parameters),
         Work::Memory(parameters) => memory::run(bench, parameters),
         Work::Queue(parameters) => queue::run(bench, parameters),
+        _ => Err(Failure::software("that work is not for a GPU")),
     };
     bench.gpu.release_all();
     outcome
@@ -91,10 +92,7 @@ impl Bench<'_> {
     }
 
     fn report_series(&mut self, name: &str, points: &[(u64, f64)]) -> Result<()> {
-        points.chunks(Series::PART).try_for_each(|part| {
-            let points = part.iter().copied().collect();
-            self.observe(Observation::Series(Series { name: clip(name), points }))
-        })
+        Series::in_parts(name, points).try_for_each(|part| self.observe(Observation::Series(part)))
     }
 }
 

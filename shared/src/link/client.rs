@@ -51,7 +51,8 @@ impl From<ConnectionError> for LinkError {
             ConnectionError::TransportError(error) => Some(error.code),
             _ => None,
         };
-        let alerted = |alert: AlertDescription| code == Some(TransportErrorCode::crypto(alert.into()));
+        let alerted =
+            |alert: AlertDescription| code == Some(TransportErrorCode::crypto(alert.into()));
         match error {
             _ if alerted(AlertDescription::AccessDenied) => Self::ControllerUnknown,
             _ if alerted(AlertDescription::NoApplicationProtocol) => {
@@ -181,7 +182,11 @@ impl Client {
         self.open(&Request::Run { job, deadline_seconds }).await
     }
 
-    pub async fn next(&self, stream: &mut Stream, patience: Duration) -> Result<Response, LinkError> {
+    pub async fn next(
+        &self,
+        stream: &mut Stream,
+        patience: Duration,
+    ) -> Result<Response, LinkError> {
         match timeout(patience, stream.receive()).await {
             Ok(Ok(Response::Refused(refusal))) => Err(refusal.into()),
             Ok(response) => response.map_err(|error| explain(&self.connection, &error)),

@@ -32,7 +32,8 @@ impl Identity {
     }
 
     fn from_seed(seed: [u8; 32]) -> Result<Self> {
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|error| anyhow!("{error}"))?;
+        let pair =
+            Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|error| anyhow!("{error}"))?;
         Ok(Self { seed, key: PublicKey(pair.public_key().as_ref().try_into()?) })
     }
 

@@ -114,7 +114,8 @@ mod tests {
 
     #[test]
     fn a_damaged_or_newer_key_is_refused_with_its_line() {
-        for line in ["rq1:abc".into(), format!("{KEY} {OTHER}"), format!("rq2:{}", "0".repeat(64))] {
+        for line in ["rq1:abc".into(), format!("{KEY} {OTHER}"), format!("rq2:{}", "0".repeat(64))]
+        {
             let error = file(&format!("\n{line}")).1.all().unwrap_err();
             assert!(error.to_string().ends_with("pins:2"), "{error}");
         }

@@ -75,9 +75,12 @@ pub fn client(
     Ok(config)
 }
 
-#[expect(deprecated, reason = "for want of post-quantum key exchange; aws-lc would not fit the agent")]
+#[expect(
+    deprecated,
+    reason = "for want of post-quantum key exchange; aws-lc would not fit the agent"
+)]
 fn provider() -> Arc<CryptoProvider> {
-rustls::crypto::ring::default_provider().into()
+    rustls::crypto::ring::default_provider().into()
 }
 
 /// These bound what any peer can make the other side hold.

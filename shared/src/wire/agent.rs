@@ -44,7 +44,10 @@ pub enum Request {
     /// Takes the card, or keeps it for longer.
     Lease,
     /// Needs the lease. Answered by `Progress` and `Observed` in any number, then `Finished`.
-    Run { job: Job, deadline_seconds: u32 },
+    Run {
+        job: Job,
+        deadline_seconds: u32,
+    },
     /// Spends a token's secret to pin the sender's key.
     Enroll([u8; 16]),
     Trust(PublicKey),

@@ -32,6 +32,16 @@ pub enum DpuMode {
     Nic,
 }
 
+impl DpuMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown mode",
+            Self::Dpu => "DPU mode",
+            Self::Nic => "NIC mode",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dpa {
@@ -62,11 +72,19 @@ pub enum UnitTrouble {
     /// DOCA would not start a thread on it.
     Refused(Text),
     /// It was woken and never began.
-    Silent { step: Name },
+    Silent {
+        step: Name,
+    },
     /// It began and never ended.
-    Stuck { step: Name },
+    Stuck {
+        step: Name,
+    },
     Miscompare(Miscompare),
-    WrongAnswer { step: Name, expected: u64, observed: u64 },
+    WrongAnswer {
+        step: Name,
+        expected: u64,
+        observed: u64,
+    },
 }
 
 /// A count since the card started.

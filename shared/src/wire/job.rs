@@ -31,36 +31,36 @@ pub enum Work {
     Latency(jobs::Latency),
     Memory(jobs::Memory),
     Queue(jobs::Queue),
-/// One reading of a DPU's counters and temperatures.
-DpuSignals,
-ArmMemory(jobs::ArmMemory),
-DpaCopy(jobs::Dpa),
-DpaCompute(jobs::Dpa),
+    /// One reading of a DPU's counters and temperatures.
+    DpuSignals,
+    ArmMemory(jobs::ArmMemory),
+    DpaCopy(jobs::Dpa),
+    DpaCompute(jobs::Dpa),
 }
 
 impl Work {
-/// Its bit in a `Hello`'s workloads.
-pub fn bit(&self) -> u64 {
-1 << match self {
-Self::HostCopy(_) => 0,
-Self::ContendedCopy(_) => 1,
-Self::Hbm(_) => 2,
-Self::Latency(_) => 3,
-Self::Memory(_) => 4,
-Self::Queue(_) => 5,
-Self::DpuSignals => 6,
-Self::ArmMemory(_) => 7,
-Self::DpaCopy(_) => 8,
-Self::DpaCompute(_) => 9,
-}
-}
+    /// Its bit in a `Hello`'s workloads.
+    pub fn bit(&self) -> u64 {
+        1 << match self {
+            Self::HostCopy(_) => 0,
+            Self::ContendedCopy(_) => 1,
+            Self::Hbm(_) => 2,
+            Self::Latency(_) => 3,
+            Self::Memory(_) => 4,
+            Self::Queue(_) => 5,
+            Self::DpuSignals => 6,
+            Self::ArmMemory(_) => 7,
+            Self::DpaCopy(_) => 8,
+            Self::DpaCompute(_) => 9,
+        }
+    }
 }
 
 /// The parameters of each kind of work. `rackqual list` describes them.
 pub mod jobs {
     use core::ops::RangeInclusive;
 
-use super::{Deserialize, MaxSize, MemoryTest, Serialize};
+    use super::{Deserialize, MaxSize, MemoryTest, Serialize};
     use crate::wire::List;
 
     #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -95,40 +95,40 @@ use super::{Deserialize, MaxSize, MemoryTest, Serialize};
         pub keys: u32,
         pub queues: u32,
         pub dispatches: u32,
-}
+    }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
-pub struct ArmMemory {
-pub bytes: u64,
-pub passes: u32,
-}
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct ArmMemory {
+        pub bytes: u64,
+        pub passes: u32,
+    }
 
-impl ArmMemory {
-pub const BYTES: RangeInclusive<u64> = 1 << 20..=64 << 30;
-pub const PASSES: RangeInclusive<u32> = 1..=1000;
-}
+    impl ArmMemory {
+        pub const BYTES: RangeInclusive<u64> = 1 << 20..=64 << 30;
+        pub const PASSES: RangeInclusive<u32> = 1..=1000;
+    }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
-pub struct Dpa {
-pub seconds: f64,
-pub watchdog_share: f64,
-/// Each of a unit's two buffers.
-pub buffer_bytes: u64,
-/// Runs of units, first to last.
-pub excluded: List<(u16, u16), 128>,
-}
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
+    pub struct Dpa {
+        pub seconds: f64,
+        pub watchdog_share: f64,
+        /// Each of a unit's two buffers.
+        pub buffer_bytes: u64,
+        /// Runs of units, first to last.
+        pub excluded: List<(u16, u16), 128>,
+    }
 
-impl Dpa {
-pub const SECONDS: RangeInclusive<f64> = 0.001..=86_400.0;
-/// The rest is room for a round that runs longer than it was sized to.
-pub const WATCHDOG_SHARE: RangeInclusive<f64> = 0.001..=0.9;
-pub const BUFFER_BYTES: RangeInclusive<u64> = 4 << 10..=1 << 20;
-pub const MOST_UNITS: u16 = 1024;
+    impl Dpa {
+        pub const SECONDS: RangeInclusive<f64> = 0.001..=86_400.0;
+        /// The rest is room for a round that runs longer than it was sized to.
+        pub const WATCHDOG_SHARE: RangeInclusive<f64> = 0.001..=0.9;
+        pub const BUFFER_BYTES: RangeInclusive<u64> = 4 << 10..=1 << 20;
+        pub const MOST_UNITS: u16 = 1024;
 
-pub fn excludes(&self, unit: u32) -> bool {
-self.excluded.iter().any(|&(first, last)| (first.into()..=last.into()).contains(&unit))
-}
-}
+        pub fn excludes(&self, unit: u32) -> bool {
+            self.excluded.iter().any(|&(first, last)| (first.into()..=last.into()).contains(&unit))
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, MaxSize)]

@@ -59,8 +59,8 @@ pub enum FailureKind {
     Software,
     Hang,
     WorkerDied,
-/// The link to the agent broke, or the agent ended.
-AgentLost,
+    /// The link to the agent broke, or the agent ended.
+    AgentLost,
 }
 
 impl Failure {

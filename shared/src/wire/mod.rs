@@ -6,7 +6,7 @@
 //! - an enum grows only at its end, and no variant or field is renamed;
 //! - a capacity is part of the format.
 //!
-//! `tests/golden.rs` pins the bytes. When it fails, the change to the type is wrong.
+//! `tests/golden` pins the bytes. When it fails, the change to the type is wrong.
 
 pub mod agent;
 mod dpu;
@@ -19,7 +19,10 @@ mod observation;
 
 use core::fmt::{self, Display, Write};
 
-pub use dpu::{Counter, CounterKind, Dpa, DpuInfo, DpuMode, Step, Temperature, Trace, UnitCensus, UnitFault, UnitTrouble};
+pub use dpu::{
+    Counter, CounterKind, Dpa, DpuInfo, DpuMode, Step, Temperature, Trace, UnitCensus, UnitFault,
+    UnitTrouble,
+};
 pub use inventory::{GpuInfo, Host, Link, Port, Unavailable, Users};
 pub use job::{HostBuffer, Job, MemoryTest, Work, jobs};
 pub use key::{BadKey, PublicKey};

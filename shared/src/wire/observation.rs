@@ -3,7 +3,7 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Counter, Link, List, Name, Temperature, Trace, UnitCensus, UnitFault};
+use super::{Counter, Link, List, Name, Temperature, Trace, UnitCensus, UnitFault, clip};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
 #[serde(rename_all = "snake_case")]
@@ -18,14 +18,14 @@ pub enum Observation {
     WrongAnswers(WrongAnswers),
     LinkUnderLoad(Link),
     HostPlacement(Placement),
-UnitCensus(UnitCensus),
-UnitFault(UnitFault),
-/// Wrong bytes in the memory of a DPU's Arm cores.
-ArmMiscompare(Miscompare),
-Counter(Counter),
-Temperature(Temperature),
-/// What an agent did last before a job failed.
-Trace(Trace),
+    UnitCensus(UnitCensus),
+    UnitFault(UnitFault),
+    /// Wrong bytes in the memory of a DPU's Arm cores.
+    ArmMiscompare(Miscompare),
+    Counter(Counter),
+    Temperature(Temperature),
+    /// What an agent did last before a job failed.
+    Trace(Trace),
 }
 
 /// A figure in base units.
@@ -53,6 +53,12 @@ pub struct Series {
 
 impl Series {
     pub const PART: usize = 48;
+
+    pub fn in_parts(name: &str, points: &[(u64, f64)]) -> impl Iterator<Item = Self> {
+        points
+            .chunks(Self::PART)
+            .map(move |part| Self { name: clip(name), points: part.iter().copied().collect() })
+    }
 }
 
 /// Offsets are in bytes from the start of the buffer under test.

@@ -1,15 +1,10 @@
-//! The bytes of every message, pinned in both directions, and the decoder's answer to other bytes.
+//! Every message between the controller and a GPU worker.
 
-use std::fmt::Debug;
-
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use rackqual_shared::wire::frame::{self, FrameError, MAX_FRAME_BYTES, Message};
 use rackqual_shared::wire::*;
 
 const LINK: Link = Link { generation: 5, width: 16 };
 
-fn commands() -> Vec<Command> {
+pub fn commands() -> Vec<Command> {
     let copy = jobs::HostCopy { min_rounds: 1, max_rounds: 2, tolerance: 0.5, sweep: true };
     let tests = MemoryTest::ALL.into_iter().collect();
     let work = [
@@ -28,7 +23,7 @@ fn commands() -> Vec<Command> {
         .collect()
 }
 
-fn replies() -> Vec<Reply> {
+pub fn replies() -> Vec<Reply> {
     let gpu = GpuInfo {
         model: clip("m"),
         pci_address: clip("p"),
@@ -99,51 +94,4 @@ fn replies() -> Vec<Reply> {
     .chain(observations.map(Reply::Observed))
     .chain(failures.map(|kind| Reply::Finished(Err(Failure::new(kind, "f")))))
     .collect()
-}
-
-fn read<M: Message>(bytes: &[u8]) -> Result<M, FrameError> {
-    let (header, body) = bytes.split_first_chunk().expect("a whole header");
-    frame::body_length::<M>(*header)?;
-    frame::decode(body)
-}
-
-fn assert_pinned<M: Message + Debug + PartialEq>(messages: &[M], golden: &str) {
-    assert_eq!(messages.len(), golden.lines().count());
-    for (message, line) in messages.iter().zip(golden.lines()) {
-        let bytes: Vec<u8> =
-            line.split(' ').flat_map(|byte| u8::from_str_radix(byte, 16)).collect();
-        assert_eq!(
-            frame::encode(message, &mut [0; MAX_FRAME_BYTES]),
-            Ok(&bytes[..]),
-            "{message:?}"
-        );
-        assert_eq!(read::<M>(&bytes).as_ref(), Ok(message));
-    }
-}
-
-#[test]
-fn messages_keep_their_bytes() {
-    assert_pinned(&commands(), include_str!("commands-v1.hex"));
-    assert_pinned(&replies(), include_str!("replies-v1.hex"));
-}
-
-#[test]
-fn a_frame_that_is_too_long_of_another_kind_or_padded_is_refused() {
-    assert_eq!(read::<Command>(&[0, 0, 1, 0, 1, 0]), Err(FrameError::Oversize(65_536)));
-    assert_eq!(
-        read::<Command>(&[1, 0, 0, 0, 2, 0, 0]),
-        Err(FrameError::WrongKind { expected: 1, found: 2 })
-    );
-    assert_eq!(read::<Command>(&[2, 0, 0, 0, 1, 0, 0, 0]), Err(FrameError::LeftOver(1)));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn a_frame_cut_short_is_an_error(reply in prop::sample::select(replies()), at: prop::sample::Index) {
-        let mut buffer = [0; MAX_FRAME_BYTES];
-        let body = &frame::encode(&reply, &mut buffer)?[frame::HEADER_BYTES..];
-        prop_assert!(frame::decode::<Reply>(&body[..at.index(body.len())]).is_err());
-    }
 }

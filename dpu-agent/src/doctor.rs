@@ -1,0 +1,119 @@
+//! Checks rackqual's own assumptions on a machine. It says nothing of the card's fitness.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use doca::{Doca, conformance};
+use doca_sys::{FUNCTIONS_HEADER, TYPES_HEADER};
+use rackqual_shared::wire::agent::Response;
+use rackqual_shared::wire::{Dpa, Failure, Job, Observation, UnitFault, UnitTrouble, Work, jobs};
+
+use crate::worker::{Platform, Reporter};
+use crate::{print, setup};
+
+const INCONCLUSIVE: u8 = 3;
+
+pub fn examine(sdk: &Path, platform: &Platform) -> Result<u8> {
+    let mut all_well = true;
+    let mut show = |what: &str, outcome: Result<()>| {
+        all_well &= outcome.is_ok();
+        let line = match &outcome {
+            Ok(()) => format!("ok      {what}"),
+            Err(error) => format!("FAILED  {what}: {error:#}"),
+        };
+        print(line.replace(char::is_control, " ")).map(|()| outcome.is_ok())
+    };
+    show("our declarations are the SDK's", compare_declarations(sdk))?;
+    let usable = match describe(platform) {
+        Ok(card) => show(&card, Ok(()))?,
+        Err(error) => show("the card and DOCA", Err(error))?,
+    };
+    if usable {
+        for rule in conformance::RULES {
+            show(rule.says, check_rule(platform, rule))?;
+        }
+        let brief = jobs::Dpa {
+            seconds: 0.1,
+            watchdog_share: 0.01,
+            buffer_bytes: 4096,
+            ..Default::default()
+        };
+        show("threads wake, copy and signal", try_work(platform, Work::DpaCopy(brief.clone())))?;
+        show("threads wake, compute and signal", try_work(platform, Work::DpaCompute(brief)))?;
+    }
+    Ok(if all_well { 0 } else { INCONCLUSIVE })
+}
+
+fn describe(platform: &Platform) -> Result<String> {
+    let info = platform.inventory()?;
+    match info.dpa {
+        Dpa::Ready => {}
+        Dpa::Absent => bail!("{} has no DPA", info.model),
+        Dpa::Unusable(why) => bail!("{why}"),
+    }
+    let version = info.doca_version.unwrap_or_default();
+    Ok(format!("{} at {} has a DPA, with DOCA {version}", info.model, info.pci_address))
+}
+
+/// C allows a declaration twice only if both agree, so ours follow the SDK's in one file.
+fn compare_declarations(sdk: &Path) -> Result<()> {
+    let include = sdk.join("include");
+    ensure!(
+        include.is_dir(),
+        "there is no {}: install doca-devel, or give --sdk",
+        include.display()
+    );
+    let mut source = String::new();
+    for header in ["dev", "dpa", "error", "sync_event", "version"] {
+        writeln!(source, "#include <doca_{header}.h>")?;
+    }
+    // Before ours, which would make up for a function that the SDK lacks.
+    for (before, _) in FUNCTIONS_HEADER.lines().filter_map(|line| line.split_once('(')) {
+        let name = before.rsplit([' ', '*']).next().unwrap_or_default();
+        writeln!(source, "_Static_assert(sizeof &{name}, \"\");")?;
+    }
+    for (name, value) in
+        TYPES_HEADER.lines().filter_map(|line| line.trim_end_matches(',').split_once('='))
+    {
+        writeln!(source, "_Static_assert({name} == {value}, \"{name}\");")?;
+    }
+    let aliases =
+        TYPES_HEADER.lines().filter(|line| line.starts_with("typedef") && line.ends_with(';'));
+    source.extend(aliases.flat_map(|line| [line, "\n"]));
+    source += &FUNCTIONS_HEADER.replace("#pragma once", "");
+
+    let scratch = tempfile::tempdir()?;
+    let file = scratch.path().join("declarations.c");
+    fs::write(&file, source)?;
+    let mut gcc = Command::new("gcc");
+    gcc.args([
+        "-fsyntax-only",
+        "-DDOCA_ALLOW_EXPERIMENTAL_API",
+        "-Wno-deprecated-declarations",
+        "-isystem",
+    ]);
+    setup::run(gcc.arg(include).arg(file))
+}
+
+fn check_rule(platform: &Platform, rule: &conformance::Rule) -> Result<()> {
+    let doca = Doca::new((platform.load)()?);
+    let held =
+        (rule.check)(&doca.open(&platform.card()?.rdma_device)?.context("there is no DPA")?)?;
+    ensure!(held, "DOCA does otherwise");
+    Ok(doca.finish()?)
+}
+
+fn try_work(platform: &Platform, work: Work) -> Result<()> {
+    let mut watch = |response: &Response| match response {
+        Response::Observed(Observation::UnitFault(UnitFault { unit, trouble }))
+            if !matches!(trouble, UnitTrouble::Refused(_)) =>
+        {
+            Err(Failure::software(format_args!("unit {unit} did not; `rackqual run` tells more")))
+        }
+        _ => Ok(()),
+    };
+    Ok(platform.run(&Job { seed: 1, work }, &mut Reporter::new(&mut watch))?)
+}

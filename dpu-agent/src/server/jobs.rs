@@ -1,0 +1,164 @@
+//! A worker process for each job, held to its deadline and stopped when nobody wants its results.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use rackqual_shared::link::Stream;
+use rackqual_shared::wire::agent::{Reason, Refusal, Request, Response};
+use rackqual_shared::wire::{Failure, FailureKind, Job, Name, Observation, clip};
+use rackqual_shared::worker::{Patience, Worker};
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use super::trail::Trail;
+
+const INVENTORY_DEADLINE: Duration = Duration::from_secs(30);
+/// Enough for the worker of a controller that has just gone to be stopped.
+const HANDOVER: Duration = Duration::from_secs(2);
+const LEASE_CHECK: Duration = Duration::from_millis(100);
+
+pub struct Jobs {
+    worker_arguments: Vec<OsString>,
+    job_turn: Mutex<()>,
+    inventory_turn: Mutex<()>,
+    /// A worker has outlived SIGKILL, and more would only pile up behind it.
+    stuck: Cell<bool>,
+    trail: RefCell<Trail>,
+}
+
+/// A full channel holds the worker back, so a controller that reads slowly costs no memory.
+type Replies = mpsc::Receiver<Box<Response>>;
+
+impl Jobs {
+    pub fn new(worker_arguments: Vec<OsString>) -> Self {
+        Self {
+            worker_arguments,
+            job_turn: Mutex::new(()),
+            inventory_turn: Mutex::new(()),
+            stuck: Cell::new(false),
+            trail: Trail::new().into(),
+        }
+    }
+
+    pub async fn inventory(&self) -> Result<Response, Refusal> {
+        let busy = |_| Reason::BUSY.because("the card is busy with another inventory");
+        let _turn =
+            timeout(INVENTORY_DEADLINE / 3, self.inventory_turn.lock()).await.map_err(busy)?;
+        let (worker, mut replies) = self.spawn(&Request::Inventory)?;
+        let answer = timeout(INVENTORY_DEADLINE, replies.recv()).await;
+        let status = self.stop(worker, replies).await;
+        match answer {
+            Ok(Some(response)) => Ok(*response),
+            Ok(None) => Err(Reason::FAILED.because(died(status))),
+            Err(_) => Err(Reason::FAILED.because("DOCA gave no answer in 30 s")),
+        }
+    }
+
+    /// Sends all but the outcome on `stream`.
+    pub async fn run(
+        &self,
+        name: &str,
+        job: Job,
+        deadline_seconds: u32,
+        stream: &mut Stream,
+        leased: impl Fn() -> bool,
+    ) -> Result<Result<(), Failure>, Refusal> {
+        let busy = |_| Reason::BUSY.because("the card is busy with another job");
+        let turn = timeout(HANDOVER, self.job_turn.lock()).await.map_err(busy)?;
+        self.trail.borrow_mut().record(format_args!("job: {name}"));
+        let (worker, mut replies) = self.spawn(&Request::Run { job, deadline_seconds })?;
+        let (cancelled, mut whole) = (stream.outgoing.stopped(), true);
+        let lapse = async {
+            while leased() {
+                sleep(LEASE_CHECK).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.relay(&mut replies, deadline_seconds, stream, &mut whole) => outcome,
+            _ = cancelled => Some(Err(Failure::software("the controller cancelled the job"))),
+            () = lapse => Some(Err(Failure::new(FailureKind::AgentLost, "the lease lapsed"))),
+        };
+        if !whole {
+            let _closed = stream.outgoing.reset(Reason::NO_LEASE.0.into());
+        }
+        let status = self.stop(worker, replies).await;
+        drop(turn);
+
+        let outcome = outcome.unwrap_or_else(|| Err(died(status)));
+        if let Err(failure) = &outcome {
+            self.trail.borrow_mut().record(failure);
+            let trace = self.trail.borrow().trace();
+            let _gone = stream.send(&Response::Observed(Observation::Trace(trace))).await;
+        }
+        Ok(outcome)
+    }
+
+    /// `None` if the worker hung up. `whole` is false while the stream is in the middle of a frame.
+    async fn relay(
+        &self,
+        replies: &mut Replies,
+        deadline_seconds: u32,
+        stream: &mut Stream,
+        whole: &mut bool,
+    ) -> Option<Result<(), Failure>> {
+        let mut last_step: Name = clip("starting");
+        loop {
+            let Ok(reply) =
+                timeout(Duration::from_secs(deadline_seconds.into()), replies.recv()).await
+            else {
+                let silence = format!(
+                    "{last_step} gave no answer within the deadline of {deadline_seconds} s"
+                );
+                return Some(Err(Failure::new(FailureKind::Hang, silence)));
+            };
+            let reply = reply?;
+            match &*reply {
+                Response::Finished(outcome) => return Some(outcome.clone()),
+                Response::Progress { step, .. } => {
+                    self.trail.borrow_mut().record(step);
+                    last_step.clone_from(step);
+                }
+                _ => {}
+            }
+            *whole = false;
+            if let Err(error) = stream.send(&*reply).await {
+                return Some(Err(Failure::software(error)));
+            }
+            *whole = true;
+        }
+    }
+
+    fn spawn(&self, request: &Request) -> Result<(Worker, Replies), Refusal> {
+        if self.stuck.get() {
+            return Err(Reason::FAILED
+                .because("a worker outlived SIGKILL: the driver is stuck, so restart the card"));
+        }
+        // By the name that we were started under, which a launcher such as qemu can set.
+        let mut command = Command::new(std::env::args_os().next().unwrap_or_default());
+        command.args(&self.worker_arguments);
+        let (sender, replies) = mpsc::channel(4);
+        let deliver = move |reply: Option<Response>| {
+            let _unwanted = reply.map(|reply| sender.blocking_send(reply.into()));
+        };
+        let worker = Worker::spawn(command, deliver).map_err(|error| {
+            Reason::FAILED.because(format_args!("cannot start a worker: {error}"))
+        })?;
+        worker.send(request);
+        Ok((worker, replies))
+    }
+
+    async fn stop(&self, worker: Worker, replies: Replies) -> Option<ExitStatus> {
+        drop(replies);
+        let status = spawn_blocking(|| worker.stop(Patience::USUAL)).await.ok().flatten();
+        self.stuck.set(self.stuck.get() || status.is_none());
+        status
+    }
+}
+
+fn died(status: Option<ExitStatus>) -> Failure {
+    let how = status.map_or("it stopped answering".into(), |status| status.to_string());
+    Failure::new(FailureKind::WorkerDied, format_args!("the agent's worker died ({how})"))
+}

@@ -1,0 +1,174 @@
+//! The serving process: one thread, and memory that no peer and no uptime can grow.
+
+mod door;
+mod jobs;
+mod lease;
+mod session;
+mod store;
+mod trail;
+
+use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use quinn::{Endpoint, ServerConfig};
+use rackqual_shared::link::{self, Identity, transport};
+use rackqual_shared::wire::PublicKey;
+use rackqual_shared::wire::agent::{ALPN, Listening};
+use rackqual_shared::{channel, worker};
+pub use store::Store;
+use tokio::sync::oneshot;
+use tokio::task::{LocalSet, spawn_local};
+
+use self::door::Door;
+use self::jobs::Jobs;
+use self::lease::{Caller, Lease};
+
+enum Trust {
+    Stored(Store),
+    /// The controller that started this agent, and no other.
+    Parent(PublicKey),
+}
+
+impl Trust {
+    fn store(&self) -> Option<&Store> {
+        match self {
+            Self::Stored(store) => Some(store),
+            Self::Parent(_) => None,
+        }
+    }
+
+    fn pins(&self, key: PublicKey) -> Result<bool> {
+        match self {
+            Self::Stored(store) => Ok(store.pins.find(key)?.is_some()),
+            Self::Parent(parent) => Ok(key == *parent),
+        }
+    }
+
+    /// While a token is open, an unknown key may finish its handshake, and then only enrol.
+    fn server_config(self: &Arc<Self>, identity: &Identity) -> Result<ServerConfig> {
+        let trust = self.clone();
+        transport::server(identity, ALPN, move |key| {
+            trust.pins(key).unwrap_or(false) || trust.store().and_then(Store::open_token).is_some()
+        })
+    }
+}
+
+struct Agent {
+    endpoint: Endpoint,
+    trust: Arc<Trust>,
+    door: RefCell<Door<oneshot::Sender<()>>>,
+    sessions: tokio::sync::Semaphore,
+    lease: RefCell<Lease>,
+    jobs: Jobs,
+    /// Set when the output is a controller's own, whose journal says it all.
+    quiet: bool,
+    last_stranger: Cell<Option<Instant>>,
+}
+
+/// `worker` is the arguments that make this program a worker.
+pub fn serve(listen: SocketAddr, store: Store, worker: Vec<OsString>) -> Result<()> {
+    let identity = store.keys.current()?;
+    // A damaged file is better met now than as every controller's unknown key.
+    store.pins.all()?;
+    listen_on(listen, &identity, Trust::Stored(store), worker, |address| {
+        crate::log(format_args!("listening on {address} as {}", identity.key));
+        Ok(())
+    })
+}
+
+/// Serves the controller that started this process, on loopback, with a key that is never stored.
+pub fn serve_parent(parent: PublicKey, worker: Vec<OsString>) -> Result<()> {
+    let socket = worker::attach().context("this agent is started by `rackqual run`")?;
+    let identity = Identity::generate()?;
+    listen_on(
+        (Ipv4Addr::LOCALHOST, 0).into(),
+        &identity,
+        Trust::Parent(parent),
+        worker,
+        |address| {
+            Ok(channel::send(&socket, &Listening { port: address.port(), key: identity.key })?)
+        },
+    )
+}
+
+fn listen_on(
+    listen: SocketAddr,
+    identity: &Identity,
+    trust: Trust,
+    worker: Vec<OsString>,
+    announce: impl FnOnce(SocketAddr) -> Result<()>,
+) -> Result<()> {
+    const MOST_SESSIONS: usize = 16;
+    let trust = Arc::new(trust);
+    LocalSet::new().block_on(&link::runtime()?, async {
+        let endpoint =
+            Endpoint::server(trust.server_config(identity)?, listen).with_context(|| {
+                format!("cannot listen on {listen}; choose an address with --listen")
+            })?;
+        announce(endpoint.local_addr()?)?;
+        let agent = Agent {
+            endpoint,
+            quiet: trust.store().is_none(),
+            trust,
+            door: Door::new().into(),
+            sessions: tokio::sync::Semaphore::new(MOST_SESSIONS),
+            lease: RefCell::default(),
+            jobs: Jobs::new(worker),
+            last_stranger: Cell::new(None),
+        };
+        Rc::new(agent).accept().await
+    })
+}
+
+impl Agent {
+    async fn accept(self: Rc<Self>) -> Result<()> {
+        for number in 0.. {
+            let incoming = self.endpoint.accept().await.context("the socket has failed")?;
+            // Nothing is held for a caller until it shows that it receives at its address.
+            if !incoming.remote_address_validated() {
+                let _already_retried = incoming.retry();
+                continue;
+            }
+            let (seat, sent_away) = oneshot::channel();
+            let caller = Caller { number, address: incoming.remote_address() };
+            let open = self.endpoint.open_connections();
+            if self.door.borrow_mut().admit(
+                caller.address.ip(),
+                seat,
+                open,
+                oneshot::Sender::is_closed,
+            ) {
+                spawn_local(session::serve(self.clone(), incoming, caller, sent_away));
+            } else {
+                incoming.refuse();
+            }
+        }
+        Ok(())
+    }
+
+    /// Who did what, and how it ended.
+    fn audit(&self, caller: Caller, key: PublicKey, action: impl Display) {
+        if !self.quiet {
+            crate::log(format_args!("{} {key}: {action}", caller.address));
+        }
+    }
+
+    /// At most one a second, so that a crowd cannot fill the log.
+    fn note_stranger(&self, caller: Caller, why: &anyhow::Error) {
+        if !self.quiet
+            && self.last_stranger.get().is_none_or(|last| last.elapsed() > Duration::from_secs(1))
+        {
+            self.last_stranger.set(Some(Instant::now()));
+            match self.trust.store().and_then(|store| store.pins.all().err()) {
+                Some(damage) => crate::log(format_args!("nobody is trusted: {damage:#}")),
+                None => crate::log(format_args!("{} was turned away: {why}", caller.address)),
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Making, changing and ending trust. Every step can be cut short without locking anyone out.
+
+use std::fs::File;
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use rackqual_shared::link::{Client, LinkError, Pin, Token};
+use rackqual_shared::wire::PublicKey;
+use rackqual_shared::wire::agent::{Reason, Request};
+
+use crate::dpu::{Credentials, Keyring, resolve};
+use crate::output::note;
+
+const MOST_TOKEN_BYTES: u64 = 64 << 10;
+
+/// Runs `action` with the agent at `address`, whose errors then name it.
+async fn with_agent<T>(
+    address: &str,
+    credentials: &Credentials,
+    action: impl AsyncFnOnce(&Client) -> Result<T>,
+) -> Result<T> {
+    let client =
+        credentials.connect(resolve(address)?).await.with_context(|| address.to_owned())?;
+    let outcome = action(&client).await.with_context(|| address.to_owned());
+    client.close().await;
+    outcome
+}
+
+/// Never from the command line, which other users can see.
+fn read_token(file: Option<&Path>) -> Result<Token> {
+    let mut text = String::new();
+    let place = file.map_or("standard input".into(), |path| path.display().to_string());
+    let read = match file {
+        Some(path) => {
+            File::open(path).and_then(|file| file.take(MOST_TOKEN_BYTES).read_to_string(&mut text))
+        }
+        None if io::stdin().is_terminal() => {
+            note("Paste the token that `rackqual-agent token` printed on the card:");
+            io::stdin().lock().take(MOST_TOKEN_BYTES).read_line(&mut text)
+        }
+        None => io::stdin().take(MOST_TOKEN_BYTES).read_to_string(&mut text),
+    };
+    read.map_err(Into::into).and_then(|_| Token::find(&text)).context(place)
+}
+
+pub async fn enroll(keyring: &Keyring, address: &str, token_file: Option<&Path>) -> Result<String> {
+    let token = read_token(token_file)?;
+    let credentials = Credentials::only(keyring.open()?.identity, token.agent);
+    let redeem = async |client: &Client| {
+        client.call(&Request::Enroll(token.secret)).await?;
+        pin(keyring, client).await
+    };
+    let error = match with_agent(address, &credentials, redeem).await {
+        Ok(said) => return Ok(said),
+        Err(error) => error,
+    };
+    match error.downcast_ref() {
+        Some(LinkError::AgentUnknown(key)) => {
+            bail!("{address}: the token is from another card; this one is {key}")
+        }
+        // With no token open, the agent turns a new key away before it can show one.
+        Some(LinkError::ControllerUnknown) => {}
+        Some(LinkError::Refused(refusal)) if refusal.code == Reason::BAD_TOKEN => {}
+        _ => return Err(error),
+    }
+    bail!("{address}: the token has been used, replaced or has expired; make another on the card")
+}
+
+pub async fn enroll_by_key(keyring: &Keyring, address: &str, key: PublicKey) -> Result<String> {
+    let confirm = async |client: &Client| {
+        client.call(&Request::Ping).await?;
+        pin(keyring, client).await
+    };
+    with_agent(address, &Credentials::only(keyring.open()?.identity, key), confirm).await
+}
+
+async fn pin(keyring: &Keyring, client: &Client) -> Result<String> {
+    let (pins, key) = (keyring.pins()?, client.agent_key);
+    // The token is spent, so the key is kept before anything else can go wrong.
+    pins.add(&Pin::new(key, None))?;
+    let serial = client.inventory().await.ok().and_then(|info| info.serial);
+    let new = Pin::new(key, serial.as_deref());
+    pins.add(&new)?;
+    // A reimaged card's old key.
+    pins.remove(|old| old.key != key && old.serial.is_some() && old.serial == new.serial)?;
+    Ok(format!("Enrolled {key}, serial {}", serial.as_deref().unwrap_or("unknown")))
+}
+
+pub async fn revoke(
+    keyring: &Keyring,
+    address: &str,
+    controller: Option<PublicKey>,
+) -> Result<String> {
+    let credentials = keyring.open()?;
+    let key = controller.unwrap_or(credentials.identity.key);
+    let ask = async |client: &Client| {
+        Ok(client.call(&Request::Revoke(key)).await.map(|()| client.agent_key)?)
+    };
+    let agent = with_agent(address, &credentials, ask).await?;
+    if key != credentials.identity.key {
+        return Ok(format!("{address} no longer trusts {key}"));
+    }
+    keyring.pins()?.remove(|pin| pin.key == agent)?;
+    Ok(format!("{address} and this controller no longer trust each other"))
+}
+
+pub fn forget(keyring: &Keyring, agent: &str) -> Result<String> {
+    let (pins, key) = (keyring.pins()?, agent.parse().ok());
+    let named = |pin: &Pin| {
+        Some(pin.key) == key
+            || pin.serial.as_ref().is_some_and(|serial| serial.eq_ignore_ascii_case(agent.trim()))
+    };
+    let removed = pins.remove(named)?;
+    let first = removed
+        .first()
+        .with_context(|| format!("`{agent}` is no key or serial in {}", pins.0.display()))?;
+    Ok(format!("Forgot {}", first.key))
+}
+
+/// Both keys are pinned until the new one has been seen to work.
+pub async fn rotate_agents(keyring: &Keyring, addresses: &[String]) -> Result<String> {
+    for address in addresses {
+        let (credentials, pins) = (keyring.open()?, keyring.pins()?);
+        let change = async |client: &Client| {
+            let new = client.prepare_key().await?;
+            pins.add(&Pin { key: new, serial: credentials.serial_of(client.agent_key) })?;
+            client.call(&Request::CommitKey(new)).await?;
+            Ok((client.agent_key, new))
+        };
+        let (old, new) = with_agent(address, &credentials, change).await?;
+        with_agent(address, &Credentials::only(credentials.identity, new), async |_| Ok(()))
+            .await?;
+        pins.remove(|pin| pin.key == old)?;
+        note(format_args!("{address} is now {new}"));
+    }
+    Ok(format!("Agents with new keys: {}", addresses.len()))
+}
+
+/// Every agent trusts both keys before this controller changes to the new one.
+pub async fn rotate_own(keyring: &Keyring, addresses: &[String]) -> Result<String> {
+    let (files, old) = (keyring.key_files()?, keyring.open()?);
+    let new = files.next()?.key;
+    let mut unreached = old.pins.clone();
+    for address in addresses {
+        let introduce = async |client: &Client| {
+            Ok(client.call(&Request::Trust(new)).await.map(|()| client.agent_key)?)
+        };
+        let agent = with_agent(address, &old, introduce).await?;
+        unreached.retain(|pin| pin.key != agent);
+    }
+    ensure!(
+        unreached.is_empty(),
+        "the key is unchanged, since {} pinned agents would be locked out: name them too, or revoke them. The first is {}",
+        unreached.len(),
+        unreached[0].key
+    );
+    let (retired, credentials) =
+        (old.identity.key, Credentials { identity: files.commit(new)?, ..old });
+    let mut outcome = Ok(());
+    for address in addresses {
+        let retire = async |client: &Client| Ok(client.call(&Request::Revoke(retired)).await?);
+        if let Err(error) = with_agent(address, &credentials, retire).await {
+            note(format_args!(
+                "To finish later: rackqual agent revoke {address} --controller {retired}"
+            ));
+            outcome = Err(error);
+        }
+    }
+    outcome.map(|()| format!("This controller is now {new}"))
+}

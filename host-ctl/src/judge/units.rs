@@ -1,0 +1,109 @@
+//! The DPA's execution units: which are missing, dead, stuck, wrong or slow.
+
+use std::collections::BTreeMap;
+
+use rackqual_shared::wire::{Observation, UnitCensus, UnitFault, UnitTrouble};
+
+use super::Case;
+use super::evidence::describe_miscompare;
+use crate::catalogue::Code;
+use crate::report::{Finding, JudgedMetric, Layer};
+use crate::units::Unit;
+
+/// More than two cores' worth is a fault in something that they share.
+const MOST_NAMED: usize = 32;
+
+/// What each unit did wrong.
+type Culprits = BTreeMap<u64, String>;
+
+pub fn findings(case: Case) -> Vec<Finding> {
+    let mut by_code: BTreeMap<Code, Culprits> = BTreeMap::new();
+    let mut census = None;
+    for observation in case.observations() {
+        match observation {
+            Observation::UnitCensus(counted) => census = Some(counted),
+            Observation::UnitFault(UnitFault { unit, trouble }) => {
+                let (code, message) = describe(trouble);
+                by_code.entry(code).or_default().entry((*unit).into()).or_insert(message);
+            }
+            _ => {}
+        }
+    }
+    let mut findings: Vec<Finding> =
+        by_code.into_iter().flat_map(|(code, culprits)| blame(case, code, culprits)).collect();
+    findings.extend(census.into_iter().flat_map(|census| shortfall(case, census)));
+    findings
+}
+
+fn describe(trouble: &UnitTrouble) -> (Code, String) {
+    match trouble {
+        UnitTrouble::Refused(why) => (Code::EuUnavailable, why.to_string()),
+        UnitTrouble::Silent { step } => {
+            (Code::EuDead, format!("it was woken for the {step} and never began"))
+        }
+        UnitTrouble::Stuck { step } => {
+            (Code::DpaHang, format!("the {step} began and did not end within the watchdog"))
+        }
+        UnitTrouble::Miscompare(wrong) => (Code::EuCorrupt, describe_miscompare(wrong)),
+        UnitTrouble::WrongAnswer { step, expected, observed } => (
+            Code::EuCorrupt,
+            format!("the {step} gave {observed:#018x}, expected {expected:#018x}"),
+        ),
+    }
+}
+
+fn blame(case: Case, code: Code, culprits: Culprits) -> Vec<Finding> {
+    if let Some(first) = culprits.values().next().filter(|_| culprits.len() > MOST_NAMED) {
+        let units: Vec<u64> = culprits.keys().copied().collect();
+        let show = |run: &[u64]| match run {
+            [first, .., last] => format!("eu{first} to eu{last}"),
+            _ => format!("eu{}", run[0]),
+        };
+        let runs: Vec<String> = units.chunk_by(|a, b| a.abs_diff(*b) == 1).map(show).collect();
+        return vec![case.finding(
+            code,
+            format!("{} units ({}); on the first, {first}", units.len(), runs.join(", ")),
+        )];
+    }
+    let name = |(unit, message)| Finding::new(code, &format!("{}/eu{unit}", case.name()), message);
+    culprits.into_iter().map(name).collect()
+}
+
+fn shortfall(case: Case, census: &UnitCensus) -> Vec<Finding> {
+    let (mut findings, &UnitCensus { offered, excluded, started, .. }) = (Vec::new(), census);
+    let present = started.saturating_add(excluded);
+    if let Some(wanted) =
+        case.history.header.plan.expect.dpa_units.filter(|&wanted| present < wanted)
+    {
+        let message =
+            format!("{present} units could be had, of {offered} offered; expected {wanted}");
+        findings.push(case.finding(Code::EuMissing, message).by(Layer::Override));
+    }
+    if excluded > 0 {
+        findings.push(case.finding(
+            Code::EuExcluded,
+            format!("{excluded} of its {offered} units were not tested"),
+        ));
+    }
+    findings
+}
+
+/// Those whose share of the median is under the limit of `metric`.
+pub fn slow(case: Case, metric: &JudgedMetric) -> Vec<Finding> {
+    let Some((series, limit)) = metric.series.as_ref().zip(metric.limit.as_ref()) else {
+        return Vec::new();
+    };
+    let describe = |&(unit, share): &(u64, f64)| {
+        let [share, limit] = [share, limit.value].map(|share| Unit::Ratio.show(share));
+        (
+            unit,
+            format!(
+                "it ran at {share} of its siblings' median in {}, expected at least {limit}",
+                case.check.id
+            ),
+        )
+    };
+    let culprits =
+        series.points.iter().filter(|&&(_, share)| share < limit.value).map(describe).collect();
+    blame(case, Code::EuSlow, culprits).into_iter().map(|finding| finding.by(limit.layer)).collect()
+}

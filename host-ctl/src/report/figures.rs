@@ -1,0 +1,124 @@
+//! The text report's tables of figures.
+
+use super::{CheckResult, JudgedMetric, Layer, Look, MetricStatus, Verdict, printable, table};
+use crate::catalogue::{Axis, CHECKS, Check};
+use crate::units::Unit;
+
+/// Each of a check's metrics that was measured, with its figure from every device.
+fn by_metric<'a>(
+    check: &'a Check,
+    results: &'a [CheckResult],
+) -> impl Iterator<Item = Vec<(&'a str, &'a JudgedMetric)>> {
+    let figures = move |name: &str| -> Vec<_> {
+        let of_check = results.iter().filter(|result| result.check == check.id);
+        of_check
+            .filter_map(|result| {
+                Some((&*result.device, result.metrics.iter().find(|metric| metric.name == name)?))
+            })
+            .collect()
+    };
+    check
+        .metrics
+        .iter()
+        .map(move |metric| figures(&metric.name))
+        .filter(|figures| !figures.is_empty())
+}
+
+pub fn figures(results: &[CheckResult], look: Look) -> Vec<String> {
+    let mut rows = Vec::new();
+    for check in CHECKS.iter() {
+        let several = results.iter().filter(|result| result.check == check.id).count() > 1;
+        for (index, mut figures) in by_metric(check, results).enumerate() {
+            if index == 0 {
+                let (which, best) =
+                    if several && !look.verbose { ("worst", "best") } else { ("", "") };
+                rows.push(
+                    [check.id, which, "measured", best, "of peak", "spread", "limit"]
+                        .map(String::from)
+                        .into(),
+                );
+            }
+            if look.verbose {
+                rows.extend(
+                    figures.iter().map(|(device, metric)| figure(device, metric, None, look)),
+                );
+                continue;
+            }
+            figures.sort_by(|(_, a), (_, b)| {
+                let order = a.value.total_cmp(&b.value);
+                if a.unit.lower_is_better() { order.reverse() } else { order }
+            });
+            let missed = figures.iter().find(|(_, metric)| metric.status == MetricStatus::Missed);
+            let (device, worst) = missed.unwrap_or(&figures[0]);
+            let best = several.then(|| figures[figures.len() - 1].1.value);
+            rows.push(figure(if several { device } else { "" }, worst, best, look));
+        }
+    }
+    table(&rows, 2..6)
+}
+
+fn figure(device: &str, metric: &JudgedMetric, best: Option<f64>, look: Look) -> Vec<String> {
+    let show = |value: f64| metric.unit.show(value);
+    let mut limit = metric.limit.as_ref().map_or("unjudged".into(), |limit| {
+        let layer = match limit.layer {
+            Layer::Override => " (override)",
+            Layer::Peers => " (peers)",
+            Layer::Absolute | Layer::Derived => "",
+        };
+        format!("{} {}{layer}", limit.bound, show(limit.value))
+    });
+    if metric.status == MetricStatus::Missed {
+        limit = look.paint(Verdict::Fail, &format!("{limit} MISSED"));
+    }
+    vec![
+        format!(
+            "  {}{}",
+            metric.name,
+            metric.counts.map(|counts| format!(" ({counts})")).unwrap_or_default()
+        ),
+        printable(device),
+        show(metric.value),
+        best.map(show).unwrap_or_default(),
+        metric.share_of_peak.map(|share| Unit::Ratio.show(share)).unwrap_or_default(),
+        metric
+            .spread
+            .filter(|spread| spread.samples > 1)
+            .map(|spread| Unit::Ratio.show(spread.deviation))
+            .unwrap_or_default(),
+        limit,
+    ]
+}
+
+/// Size sweeps in full, and the ends of each view by SM or unit.
+pub fn series(results: &[CheckResult], look: Look) -> Vec<String> {
+    let mut lines = Vec::new();
+    for figures in CHECKS.iter().flat_map(|check| by_metric(check, results)) {
+        let (name, unit) = (figures[0].1.name, figures[0].1.unit);
+        let (mut by_part, mut part) = (Vec::new(), "");
+        for (device, metric) in figures {
+            let Some(series) = &metric.series else { continue };
+            let device = printable(device);
+            part = if series.by == Axis::Eu { "eu" } else { "sm" };
+            let cell = |&(at, value): &(u64, f64)| match series.by {
+                Axis::Sm | Axis::Eu => vec![format!("  {part}{at}"), unit.show(value)],
+                Axis::Bytes => vec![format!("  {}", Unit::Bytes.show(at as f64)), unit.show(value)],
+            };
+            if series.by == Axis::Bytes || look.verbose {
+                lines.push(format!("{name} on {device}"));
+                let rows = series.points.chunks(6).map(|row| row.iter().flat_map(cell).collect());
+                lines.extend(table(&rows.collect::<Vec<_>>(), 0..usize::MAX));
+            } else {
+                by_part
+                    .extend(series.points.iter().map(|&(at, value)| (value, device.clone(), at)));
+            }
+        }
+        by_part.sort_by(|a, b| a.0.total_cmp(&b.0));
+        // A share by unit only repeats the rates that it comes from.
+        if let Some(ends) = by_part.first().zip(by_part.last()).filter(|_| unit != Unit::Ratio) {
+            let [least, most] = [ends.0, ends.1]
+                .map(|(value, device, at)| format!("{} ({device}/{part}{at})", unit.show(*value)));
+            lines.push(format!("{name} by {}: {least} to {most}", part.to_uppercase()));
+        }
+    }
+    lines
+}

@@ -1,0 +1,122 @@
+//! Finding the node's GPUs, and the order of their checks and second looks.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rackqual_shared::wire::{Command, HostBuffer, Reply, Unavailable, Users, clip};
+
+use super::pool::{News, Pool, WorkerId};
+use super::schedule::Need;
+use super::supervisor::Supervisor;
+use super::{RETRY_PAUSES, Run, START_UP_DEADLINES, Scene};
+use crate::catalogue::{HOST_COPY, Subject};
+use crate::journal::{Device, Event, Journal, SetAside};
+use crate::judge::{self, Doubt};
+use crate::names::gpu_label;
+use crate::plan::select_gpus;
+
+/// Less than any CUDA context takes. In a container this is the only sign of an outside process.
+const IDLE_MEMORY_BYTES: u64 = 256 << 20;
+
+pub enum Discovery {
+    /// With the worker that found them, which has already started the driver.
+    Found(WorkerId),
+    Nothing,
+    Stopped(String),
+}
+
+/// Records what it finds. An error is a selector that matches nothing.
+pub fn discover(
+    run: &Run,
+    pool: &mut Pool,
+    journal: &mut Journal,
+    deadline: Duration,
+) -> Result<Discovery> {
+    let deadline = deadline * START_UP_DEADLINES;
+    let worker = match pool.spawn() {
+        Ok(worker) => worker,
+        Err(error) => return Ok(Discovery::Stopped(format!("cannot start a worker: {error}"))),
+    };
+    pool.send(worker, &Command::Discover);
+    let mut gpus = Vec::new();
+    let found = loop {
+        if let Some(reason) = run.stop.reason() {
+            return Ok(Discovery::Stopped(reason));
+        }
+        match pool.poll().map(|(_, news)| news) {
+            None if pool.clock < deadline => {}
+            None => {
+                break Err(Unavailable::NoDriver(clip(format_args!(
+                    "it gave no answer in {} s",
+                    deadline.as_secs()
+                ))));
+            }
+            Some(News::Reply(Reply::Gpu(gpu))) => gpus.push(gpu),
+            Some(News::Reply(Reply::Discovered(found))) => break found,
+            Some(_) => break Err(Unavailable::NoDriver(clip("the process that started it died"))),
+        }
+    };
+    match found {
+        Ok(host) => {
+            let chosen = select_gpus(run.gpu_selectors, &gpus)?;
+            let device = |(index, info)| Device {
+                name: gpu_label(index),
+                selected: chosen.contains(&index),
+                info,
+            };
+            journal.record(Event::Inventory {
+                host,
+                gpus: gpus.into_iter().enumerate().map(device).collect(),
+            });
+            Ok(Discovery::Found(worker))
+        }
+        Err(reason) => {
+            journal.record(Event::Unavailable { reason });
+            Ok(Discovery::Nothing)
+        }
+    }
+}
+
+/// An error says why it stopped early.
+pub fn measure(scene: &Scene, pool: &mut Pool, spare: WorkerId, force: bool) -> Result<(), String> {
+    let plan = scene.plan;
+    let copies = plan.checks(Subject::Gpu).any(|check| check.id == HOST_COPY);
+    let host_buffer = if copies { plan.parameters.host_buffer } else { HostBuffer::Minimal };
+    let mut supervisor = Supervisor::new(scene, pool, spare, host_buffer);
+    let tasks =
+        |attempt| plan.checks(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt));
+    let devices = supervisor.devices();
+    for (gpu, device) in devices.iter().enumerate() {
+        let busy = |users: &Users| users.processes > 0 || users.memory_bytes > IDLE_MEMORY_BYTES;
+        if let Some(users) = device.info.users.filter(|users| busy(users) && !force) {
+            supervisor.set_aside(gpu, SetAside::InUse(users));
+        }
+        for task in tasks(1) {
+            supervisor.add(gpu, task);
+        }
+    }
+    supervisor.run(Duration::ZERO)?;
+
+    for (attempt, pause) in (2..).zip(RETRY_PAUSES) {
+        let doubts = judge::doubts(&scene.journal().history, Subject::Gpu);
+        if doubts.is_empty() {
+            break;
+        }
+        scene.progress.say("Measuring slow results again");
+        for (gpu, device) in devices.iter().enumerate() {
+            for task in tasks(attempt) {
+                let together = task.need() == Need::Everyone;
+                let calls_for_it = |doubt: &Doubt| {
+                    doubt.check.id == task.check.id
+                        && doubt.contended == together
+                        && (together || doubt.device == device.name)
+                };
+                if doubts.iter().any(calls_for_it) {
+                    supervisor.add(gpu, task);
+                }
+            }
+        }
+        supervisor.run(pause)?;
+    }
+    Ok(())
+}

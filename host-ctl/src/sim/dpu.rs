@@ -1,0 +1,33 @@
+//! The simulated DPU: the real agent's worker, over the stand-in for DOCA and a written sysfs.
+
+use anyhow::{Context, Result, anyhow};
+use doca_sim::Card;
+use doca_sim::sysfs::{View, lay_out};
+use rackqual_agent::worker::{self, Platform};
+use rustix::process::{Signal, getppid, kill_process};
+
+use super::{Fault, FaultKind};
+
+pub fn serve(seed: u64, faults: &[Fault]) -> Result<()> {
+    let mut card = Card { seed, ..Card::default() };
+    for fault in faults {
+        match fault.kind {
+            FaultKind::EuSlow => card.faults.push(doca_sim::Fault::Slow),
+            FaultKind::EuDead => card.faults.push(doca_sim::Fault::Dead),
+            FaultKind::EuCorrupt => card.faults.push(doca_sim::Fault::Corrupt),
+            FaultKind::DpaHang => card.faults.push(doca_sim::Fault::Hang),
+            FaultKind::AgentLost => card.on_wake = kill_agent,
+            _ => {}
+        }
+    }
+    let root = tempfile::tempdir().context("cannot make the simulated card's files")?;
+    lay_out(root.path(), View::Arm, "SIM0100")?;
+    let load = move || doca_sim::link(card.clone()).map_err(|error| anyhow!("{error}"));
+    worker::serve(&Platform { root: root.path().into(), device: None, load: Box::new(load) })
+}
+
+/// A worker dies with its agent, so it never sees another parent.
+fn kill_agent() {
+    let _gone = getppid().map(|agent| kill_process(agent, Signal::KILL));
+    std::thread::park();
+}
