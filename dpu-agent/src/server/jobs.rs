@@ -43,6 +43,10 @@ impl Jobs {
         }
     }
 
+    pub async fn wait_until_idle(&self) {
+        drop(self.job_turn.lock().await);
+    }
+
     pub async fn inventory(&self) -> Result<Response, Refusal> {
         let busy = |_| Reason::BUSY.because("the card is busy with another inventory");
         let _turn =

@@ -78,7 +78,7 @@ pub fn serve(listen: SocketAddr, store: Store, worker: Vec<OsString>) -> Result<
     store.pins.all()?;
     listen_on(listen, &identity, Trust::Stored(store), worker, |address| {
         crate::log(format_args!("listening on {address} as {}", identity.key));
-        Ok(())
+        Ok(std::future::pending())
     })
 }
 
@@ -92,17 +92,22 @@ pub fn serve_parent(parent: PublicKey, worker: Vec<OsString>) -> Result<()> {
         Trust::Parent(parent),
         worker,
         |address| {
-            Ok(channel::send(&socket, &Listening { port: address.port(), key: identity.key })?)
+            channel::send(&socket, &Listening { port: address.port(), key: identity.key })?;
+            socket.set_nonblocking(true)?;
+            let socket = tokio::net::UnixStream::from_std(socket)?;
+            // The parent sends nothing, so this is its hanging up.
+            Ok(async move { drop(socket.readable().await) })
         },
     )
 }
 
-fn listen_on(
+/// `announce` gives what to wait for before stopping.
+fn listen_on<F: Future<Output = ()>>(
     listen: SocketAddr,
     identity: &Identity,
     trust: Trust,
     worker: Vec<OsString>,
-    announce: impl FnOnce(SocketAddr) -> Result<()>,
+    announce: impl FnOnce(SocketAddr) -> Result<F>,
 ) -> Result<()> {
     const MOST_SESSIONS: usize = 16;
     let trust = Arc::new(trust);
@@ -111,7 +116,7 @@ fn listen_on(
             Endpoint::server(trust.server_config(identity)?, listen).with_context(|| {
                 format!("cannot listen on {listen}; choose an address with --listen")
             })?;
-        announce(endpoint.local_addr()?)?;
+        let dismissed = announce(endpoint.local_addr()?)?;
         let agent = Agent {
             endpoint,
             quiet: trust.store().is_none(),
@@ -122,7 +127,13 @@ fn listen_on(
             jobs: Jobs::new(worker),
             last_stranger: Cell::new(None),
         };
-        Rc::new(agent).accept().await
+        let agent = Rc::new(agent);
+        tokio::select! {
+        outcome = agent.clone().accept() => outcome?,
+        () = dismissed => agent.endpoint.close(0u8.into(), b""),
+        }
+        agent.jobs.wait_until_idle().await;
+        Ok(())
     })
 }
 

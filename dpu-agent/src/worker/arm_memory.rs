@@ -198,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_bit_stuck_either_way_in_either_half_is_located_and_gives_no_rate() {
-        let faults: [(fn(&mut [u64]), u64); 3] = [
+        type Decay = fn(&mut [u64]);
+        let faults: [(Decay, u64); 3] = [
             (|words| words[50_000] |= 32, 50_000),
             (|words| words[50_000] &= !32, 50_000),
             (|words| words[131_071] |= 32, 131_071),

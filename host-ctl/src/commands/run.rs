@@ -15,7 +15,7 @@ use crate::output::{Format, Presentation, note};
 use crate::plan::{Plan, Profile, Setting};
 use crate::report::{Report, Verdict};
 use crate::run::{Pool, Run, Stop};
-use crate::sim::Fault;
+use crate::sim::{self, Fault};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -74,13 +74,15 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
         worker::Arguments { simulate: arguments.simulate.then_some(seed), faults, dpu }
             .command_line()
     };
-    let (dpus, survey) = find_dpus(arguments, &plan, worker(true))?;
+    let simulated_files = arguments.simulate.then(sim::dpu::files).transpose()?;
+    let simulated_worker = simulated_files.as_ref().map(|files| worker(Some(files.path().into())));
+    let (dpus, survey) = find_dpus(arguments, &plan, simulated_worker)?;
     let remote = dpus.iter().any(|dpu| matches!(dpu.route, Route::Remote(_)));
     let credentials = remote.then(|| arguments.keyring.open()).transpose()?;
     let mut journal = open_journal(arguments, &plan, seed)?;
 
     // Dropped last, so that the report is out before any wait for a slow worker.
-    let mut pool = Pool::new(worker(false));
+    let mut pool = Pool::new(worker(None));
     let (gpu_selectors, force) = (&arguments.gpus, arguments.force);
     let run = Run { plan: &plan, gpu_selectors, force, dpus, survey, credentials, stop };
     if let Err(error) = run.execute(&mut pool, &mut journal) {
@@ -108,16 +110,16 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
 fn find_dpus(
     arguments: &Arguments,
     plan: &Plan,
-    simulated_worker: Vec<String>,
+    simulated_worker: Option<Vec<String>>,
 ) -> Result<(Vec<Target>, Survey)> {
     if plan.checks(Subject::Dpu).next().is_none() {
         return Ok(Default::default());
     }
-    if arguments.simulate {
+    if let Some(worker) = simulated_worker {
         for selector in &arguments.dpus {
             names::position("simulated DPU", selector, &[dpu_label(0)])?;
         }
-        let dpus = vec![Target { address: "loopback".into(), route: Route::Own(simulated_worker) }];
+        let dpus = vec![Target { address: "loopback".into(), route: Route::Own(worker) }];
         let survey = Survey::of(&dpus);
         return Ok((dpus, survey));
     }

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
 use rackqual_gpu::cuda::CudaNode;
@@ -12,9 +14,9 @@ pub struct Arguments {
     pub simulate: Option<u64>,
     #[arg(long = "fault", value_parser = Fault::parse)]
     pub faults: Vec<Fault>,
-    /// Be the simulated DPU's worker
+    /// Be the simulated DPU's worker, with its files here
     #[arg(long, requires = "simulate")]
-    pub dpu: bool,
+    pub dpu: Option<PathBuf>,
 }
 
 impl Arguments {
@@ -25,16 +27,16 @@ impl Arguments {
             .into_iter()
             .chain(simulate)
             .chain(faults)
-            .chain(self.dpu.then(|| "--dpu".into()))
+            .chain(self.dpu.iter().map(|root| format!("--dpu={}", root.display())))
             .collect()
     }
 }
 
 pub fn execute(arguments: Arguments) -> Result<u8> {
-    match arguments.simulate {
-        Some(seed) if arguments.dpu => sim::dpu::serve(seed, &arguments.faults)?,
-        Some(seed) => serve(&SimulatedNode { seed, faults: arguments.faults })?,
-        None => serve(&CudaNode)?,
+    match (arguments.simulate, arguments.dpu) {
+        (Some(seed), Some(root)) => sim::dpu::serve(root, seed, &arguments.faults)?,
+        (Some(seed), None) => serve(&SimulatedNode { seed, faults: arguments.faults })?,
+        (None, _) => serve(&CudaNode)?,
     }
     Ok(0)
 }

@@ -76,8 +76,7 @@ impl DpuRun<'_> {
             }
             _ => Err(local("the host's agent did not start").into()),
         };
-        // It has no way to be cancelled, and its own worker dies with it.
-        agent.stop(Patience { after_cancel: Duration::ZERO, ..Patience::USUAL });
+        agent.stop(Patience::USUAL);
         outcome
     }
 

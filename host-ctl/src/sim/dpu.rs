@@ -1,14 +1,24 @@
 //! The simulated DPU: the real agent's worker, over the stand-in for DOCA and a written sysfs.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, anyhow};
 use doca_sim::Card;
 use doca_sim::sysfs::{View, lay_out};
 use rackqual_agent::worker::{self, Platform};
 use rustix::process::{Signal, getppid, kill_process};
+use tempfile::TempDir;
 
 use super::{Fault, FaultKind};
 
-pub fn serve(seed: u64, faults: &[Fault]) -> Result<()> {
+/// The card's sysfs. The controller owns it, since a worker may be killed before it could tidy up.
+pub fn files() -> Result<TempDir> {
+    let written = tempfile::tempdir()
+        .and_then(|root| lay_out(root.path(), View::Arm, "SIM0100").map(|()| root));
+    written.context("cannot write the simulated card's files")
+}
+
+pub fn serve(root: PathBuf, seed: u64, faults: &[Fault]) -> Result<()> {
     let mut card = Card { seed, ..Card::default() };
     for fault in faults {
         match fault.kind {
@@ -20,10 +30,8 @@ pub fn serve(seed: u64, faults: &[Fault]) -> Result<()> {
             _ => {}
         }
     }
-    let root = tempfile::tempdir().context("cannot make the simulated card's files")?;
-    lay_out(root.path(), View::Arm, "SIM0100")?;
     let load = move || doca_sim::link(card.clone()).map_err(|error| anyhow!("{error}"));
-    worker::serve(&Platform { root: root.path().into(), device: None, load: Box::new(load) })
+    worker::serve(&Platform { root, device: None, load: Box::new(load) })
 }
 
 /// A worker dies with its agent, so it never sees another parent.

@@ -5,6 +5,7 @@ mod files;
 mod identity;
 mod pins;
 mod stream;
+mod tls;
 mod token;
 pub mod transport;
 

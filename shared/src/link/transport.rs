@@ -1,31 +1,21 @@
-//! quinn's settings. TLS uses raw public keys (RFC 7250), so there are no dates for a clock to fail.
+//! quinn's settings.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{ClientConfig, Connection, ServerConfig, TransportConfig, VarInt};
-use ring::signature::{ED25519, UnparsedPublicKey};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use quinn::{ClientConfig, ServerConfig, TransportConfig, VarInt};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
-use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::sign::any_eddsa_type;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
-use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use super::Identity;
+pub use super::tls::peer_key;
+use super::tls::{Pinned, certified, provider};
 use crate::wire::PublicKey;
 
 /// After this much silence, the other side is gone.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// What DER puts before an Ed25519 public key, and before a private one (RFC 8410).
-const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
-const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 pub fn server(
     identity: &Identity,
@@ -75,14 +65,6 @@ pub fn client(
     Ok(config)
 }
 
-#[expect(
-    deprecated,
-    reason = "for want of post-quantum key exchange; aws-lc would not fit the agent"
-)]
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
-
 /// These bound what any peer can make the other side hold.
 fn limits() -> Result<TransportConfig> {
     let mut limits = TransportConfig::default();
@@ -99,104 +81,6 @@ fn limits() -> Result<TransportConfig> {
         .send_window(64 << 10)
         .mtu_discovery_config(None);
     Ok(limits)
-}
-
-fn certified(identity: &Identity) -> Result<Arc<CertifiedKey>> {
-    let signer = any_eddsa_type(&[PRIVATE_PREFIX, &identity.seed].concat().into())?;
-    let public = CertificateDer::from([PUBLIC_PREFIX, &identity.key.0].concat());
-    Ok(Arc::new(CertifiedKey::new(vec![public], signer)))
-}
-
-fn key_in(der: &CertificateDer) -> Option<PublicKey> {
-    Some(PublicKey(der.strip_prefix(PUBLIC_PREFIX)?.try_into().ok()?))
-}
-
-/// The key that the other side proved it holds.
-pub fn peer_key(connection: &Connection) -> Option<PublicKey> {
-    key_in(connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?.first()?)
-}
-
-struct Pinned<F>(F);
-
-impl<F> fmt::Debug for Pinned<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Pinned")
-    }
-}
-
-impl<F: Fn(PublicKey) -> bool> Pinned<F> {
-    /// A refusal reaches the other side as the alert `access_denied`.
-    fn admit(&self, der: &CertificateDer) -> Result<(), Error> {
-        let refused = CertificateError::ApplicationVerificationFailure.into();
-        key_in(der).is_some_and(&self.0).then_some(()).ok_or(refused)
-    }
-}
-
-/// The methods that the two verifier traits have in common.
-macro_rules! raw_ed25519 {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(rustls::PeerIncompatible::Tls13RequiredForQuic.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            der: &CertificateDer,
-            signed: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            let key = key_in(der).ok_or(CertificateError::BadEncoding)?;
-            UnparsedPublicKey::new(&ED25519, key.0)
-                .verify(message, signed.signature())
-                .map_err(|_| CertificateError::BadSignature)?;
-            Ok(HandshakeSignatureValid::assertion())
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            vec![SignatureScheme::ED25519]
-        }
-
-        fn requires_raw_public_keys(&self) -> bool {
-            true
-        }
-    };
-}
-
-impl<F: Fn(PublicKey) -> bool + Send + Sync> ServerCertVerifier for Pinned<F> {
-    raw_ed25519!();
-
-    fn verify_server_cert(
-        &self,
-        der: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        self.admit(der).map(|()| ServerCertVerified::assertion())
-    }
-}
-
-impl<F: Fn(PublicKey) -> bool + Send + Sync> ClientCertVerifier for Pinned<F> {
-    raw_ed25519!();
-
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        der: &CertificateDer,
-        _: &[CertificateDer],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, Error> {
-        self.admit(der).map(|()| ClientCertVerified::assertion())
-    }
 }
 
 #[cfg(test)]
