@@ -11,6 +11,7 @@ fn a_slip_is_refused_with_the_nearest_name_and_leaves_no_journal() {
         ("--dpu 127.0.0.1", "unknown simulated DPU"),
         ("--set dpa.watchdog_share=100%", "from 0.1% to 90%"),
         ("--set dpa.copy.exclude=1024", "from 0 to 1023"),
+        ("--dpu dpu0 --check gpu.hbm", "none of the chosen checks is for a DPU"),
         ("--duration 5", "with its unit"),
         ("--gpu gpu9", "unknown GPU `gpu9`; the nearest is `gpu0`"),
         ("--gpu 39:00.0", "the nearest is `0000:38:00.0`"),

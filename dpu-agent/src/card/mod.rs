@@ -3,12 +3,12 @@
 mod signals;
 mod vpd;
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rackqual_shared::wire::{Dpa, DpuInfo, DpuMode, clip};
+use rackqual_shared::wire::{Dpa, DpuInfo, DpuMode, Failure, FailureKind, clip};
 
 pub const ROOT_VARIABLE: &str = "RACKQUAL_ROOT";
 
@@ -17,7 +17,7 @@ const BLUEFIELDS: [(&str, &str); 2] = [("0xa2d6", "BlueField-2"), ("0xa2dc", "Bl
 
 pub struct Card {
     root: PathBuf,
-    /// Its physical network functions, one a port, starting with the chosen one.
+    /// Its physical network functions, one a port.
     functions: Vec<PathBuf>,
     pub pci_address: String,
     pub rdma_device: String,
@@ -75,6 +75,23 @@ pub fn nvidia_gpus_on_bus(root: &Path) -> Option<usize> {
         .then(|| pci_devices(root, "0x10de").filter(displays).count())
 }
 
+fn generation(function: &Path) -> Option<&'static str> {
+    let device = read(&function.join("device"))?;
+    BLUEFIELDS.iter().find(|(id, _)| *id == device).map(|(_, name)| *name)
+}
+
+/// The serial of each, where it can be read. One whose driver has not started counts too.
+pub fn bluefields_on_bus(root: &Path) -> Vec<Option<String>> {
+    let mut functions: Vec<PathBuf> =
+        pci_devices(root, MELLANOX).filter(|device| generation(device).is_some()).collect();
+    functions.dedup_by_key(|function| slot(&name(function)).to_owned());
+    functions.iter().map(|function| Some(product(function).serial?.to_string())).collect()
+}
+
+fn product(function: &Path) -> vpd::Product {
+    vpd::parse(&read_bytes(&function.join("vpd")).unwrap_or_default())
+}
+
 pub fn available_memory_bytes(root: &Path) -> Option<u64> {
     let text = read(&root.join("proc/meminfo"))?;
     field(&text, "MemAvailable:")?.strip_suffix("kB")?.trim().parse::<u64>().ok()?.checked_mul(1024)
@@ -119,13 +136,25 @@ impl Card {
         })
     }
 
-    fn generation(&self) -> Option<&'static str> {
-        let device = read(&self.functions[0].join("device"))?;
-        BLUEFIELDS.iter().find(|(id, _)| *id == device).map(|(_, name)| *name)
+    pub fn is_bluefield(&self) -> bool {
+        generation(&self.functions[0]).is_some()
     }
 
-    pub fn is_bluefield(&self) -> bool {
-        self.generation().is_some()
+    pub(crate) fn should_have_dpa(&self) -> bool {
+        generation(&self.functions[0]) == Some("BlueField-3")
+    }
+
+    /// Keeps every other rackqual on this machine off the DPA, until the result is dropped.
+    pub(crate) fn claim(&self) -> Result<File, Failure> {
+        let folder = File::open(&self.functions[0]).map_err(Failure::software)?;
+        match folder.try_lock() {
+            Ok(()) => Ok(folder),
+            Err(TryLockError::WouldBlock) => Err(Failure::new(
+                FailureKind::Busy,
+                "the card is busy with another rackqual on its machine",
+            )),
+            Err(error) => Err(Failure::software(error)),
+        }
     }
 
     /// Only a BlueField's own firmware describes its boot controller.
@@ -155,10 +184,10 @@ impl Card {
     /// All but what only DOCA knows.
     pub(crate) fn describe(&self, dpa: Dpa) -> DpuInfo {
         let function = &self.functions[0];
-        let data = vpd::parse(&read_bytes(&function.join("vpd")).unwrap_or_default());
+        let data = product(function);
         let firmware = function.join("infiniband").join(&self.rdma_device).join("fw_ver");
         DpuInfo {
-            model: data.name.unwrap_or(clip(self.generation().unwrap_or("mlx5 card"))),
+            model: data.name.unwrap_or(clip(generation(function).unwrap_or("mlx5 card"))),
             pci_address: clip(&self.pci_address),
             rdma_device: clip(&self.rdma_device),
             serial: data.serial,

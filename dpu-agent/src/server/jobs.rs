@@ -14,10 +14,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::trail::Trail;
+use crate::worker::is_round;
 
 const INVENTORY_DEADLINE: Duration = Duration::from_secs(30);
 /// Enough for the worker of a controller that has just gone to be stopped.
 const HANDOVER: Duration = Duration::from_secs(2);
+const SET_UP_DEADLINES: u32 = 12;
 const LEASE_CHECK: Duration = Duration::from_millis(100);
 
 pub struct Jobs {
@@ -108,22 +110,28 @@ impl Jobs {
         stream: &mut Stream,
         whole: &mut bool,
     ) -> Option<Result<(), Failure>> {
-        let mut last_step: Name = clip("starting");
+        let deadline = Duration::from_secs(deadline_seconds.into());
+        let (mut step, mut done, mut missed): (Name, f64, u32) = (clip("starting"), 0.0, 0);
         loop {
-            let Ok(reply) =
-                timeout(Duration::from_secs(deadline_seconds.into()), replies.recv()).await
-            else {
-                let silence = format!(
-                    "{last_step} gave no answer within the deadline of {deadline_seconds} s"
-                );
-                return Some(Err(Failure::new(FailureKind::Hang, silence)));
+            let reply = match timeout(deadline, replies.recv()).await {
+                Ok(reply) => {
+                    missed = 0;
+                    reply?
+                }
+                Err(_) => {
+                    missed += 1;
+                    if let Some(failure) = silence(&step, missed, deadline_seconds) {
+                        return Some(Err(failure));
+                    }
+                    // So that the controller knows that we are still waiting.
+                    Box::new(Response::Progress { step: step.clone(), done })
+                }
             };
-            let reply = reply?;
             match &*reply {
                 Response::Finished(outcome) => return Some(outcome.clone()),
-                Response::Progress { step, .. } => {
-                    self.trail.borrow_mut().record(step);
-                    last_step.clone_from(step);
+                Response::Progress { step: next, done: share } => {
+                    self.trail.borrow_mut().record(next);
+                    (step, done) = (next.clone(), *share);
                 }
                 _ => {}
             }
@@ -160,6 +168,13 @@ impl Jobs {
         self.stuck.set(self.stuck.get() || status.is_none());
         status
     }
+}
+
+/// Only silence in the middle of a round is evidence against the card. Drivers and tools may be slow.
+fn silence(step: &str, missed: u32, deadline_seconds: u32) -> Option<Failure> {
+    let kind = if is_round(step) { FailureKind::Hang } else { FailureKind::Software };
+    let detail = format_args!("{step} gave no answer in {} s", missed * deadline_seconds);
+    (is_round(step) || missed >= SET_UP_DEADLINES).then(|| Failure::new(kind, detail))
 }
 
 fn died(status: Option<ExitStatus>) -> Failure {

@@ -3,6 +3,7 @@
 mod arm_memory;
 mod dpa;
 mod reporter;
+mod thermometer;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -11,11 +12,13 @@ use std::path::PathBuf;
 use anyhow::Context;
 use doca::Doca;
 use doca_sys::Library;
+pub(crate) use dpa::is_round;
 use rackqual_shared::wire::agent::{Reason, Refusal, Request, Response};
 use rackqual_shared::wire::{Dpa, DpuInfo, Failure, Job, Observation, Work, clip, jobs};
 use rackqual_shared::{channel, worker};
 pub(crate) use reporter::Reporter;
 
+use self::thermometer::Thermometer;
 use crate::card::Card;
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -105,6 +108,9 @@ impl Platform {
         };
         let dpa = match doca.open(&card.rdma_device) {
             Ok(Some(_)) => Dpa::Ready,
+            Ok(None) if card.should_have_dpa() => Dpa::Unusable(clip(
+                "DOCA offers no DPA, though every BlueField-3 has one: check its firmware, its mode and the agent's privileges",
+            )),
             Ok(None) => Dpa::Absent,
             Err(error) => Dpa::Unusable(clip(error)),
         };
@@ -129,9 +135,12 @@ impl Platform {
             Work::DpaCompute(parameters) => (parameters, dpa::COMPUTE),
             _ => return Err(Failure::software("an agent does not run this work")),
         };
+        let _alone = card.claim()?;
         reporter.progress("loading DOCA", 0.0)?;
         let doca = Doca::new((self.load)().map_err(Failure::software)?);
-        dpa::run(&doca, &card.rdma_device, parameters, phases, job.seed, reporter)?;
+        let mut thermometer = Thermometer::new(&card);
+        let watch = &mut |reporter: &mut Reporter| thermometer.watch(reporter);
+        dpa::run(&doca, &card.rdma_device, parameters, phases, job.seed, reporter, watch)?;
         doca.finish().map_err(Failure::software)
     }
 }

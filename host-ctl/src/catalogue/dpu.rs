@@ -138,7 +138,7 @@ pub fn health_metrics() -> Vec<Metric> {
         "dpu_temperature",
         Unit::Celsius,
         Rule::Unjudged,
-        "The hottest sensor, before or after",
+        "The hottest sensor, at any time in the run",
     );
     let arm = [
         ("arm_memory_tested", Unit::Bytes, "Arm memory under test"),
@@ -173,7 +173,15 @@ fn with_census(rates: impl IntoIterator<Item = Metric>) -> Vec<Metric> {
         ("dpa_buffer", Unit::Bytes, "Each of a unit's two buffers"),
     ]
     .map(|(name, unit, meaning)| metric(name, unit, Rule::Unjudged, meaning));
-    rates.into_iter().chain([if_available(slowest)]).chain(counts).collect()
+    // Devices may count units that are kept for their own use.
+    let coverage = Rule::Coverage { floor: 0.5, shortfall: Code::EuUntested };
+    let started = metric(
+        "dpa_units_started",
+        Unit::Ratio,
+        coverage,
+        "Share of the units, less those excluded, that took a thread",
+    );
+    rates.into_iter().chain([if_available(slowest), started]).chain(counts).collect()
 }
 
 pub fn copy_metrics() -> Vec<Metric> {

@@ -113,6 +113,10 @@ fn find_dpus(
     simulated_worker: Option<Vec<String>>,
 ) -> Result<(Vec<Target>, Survey)> {
     if plan.checks(Subject::Dpu).next().is_none() {
+        ensure!(
+            arguments.dpus.is_empty(),
+            "--dpu is given, but none of the chosen checks is for a DPU"
+        );
         return Ok(Default::default());
     }
     if let Some(worker) = simulated_worker {

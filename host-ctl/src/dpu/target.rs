@@ -83,7 +83,7 @@ pub fn survey(selectors: &[String]) -> Result<(Vec<Target>, Survey)> {
         }
     }
     let survey = Survey {
-        bluefields_on_bus: bluefields().count(),
+        bluefields_on_bus: card::bluefields_on_bus(&root),
         gpus_on_bus: card::nvidia_gpus_on_bus(&root),
         ..Survey::of(&targets)
     };

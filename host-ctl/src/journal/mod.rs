@@ -105,7 +105,8 @@ pub enum SetAside {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     pub dpus: Vec<NamedDpu>,
-    pub bluefields_on_bus: usize,
+    /// The serial of each, where it could be read.
+    pub bluefields_on_bus: Vec<Option<String>>,
     /// `None` if the bus cannot be read, or the user has named GPUs and so knows better.
     pub gpus_on_bus: Option<usize>,
 }

@@ -6,7 +6,7 @@ use rackqual_shared::wire::{Counter, DpuMode, Metric, Observation, Temperature, 
 
 use super::Case;
 use crate::catalogue::{COUNTERS, Code, Rule};
-use crate::journal::{AgentTrouble, Dpu, JobHistory};
+use crate::journal::{AgentTrouble, Dpu, History, JobHistory};
 use crate::report::{Finding, JudgedMetric, Layer};
 use crate::units::Unit;
 
@@ -48,6 +48,41 @@ pub fn about(dpu: &Dpu) -> Vec<Finding> {
     findings
 }
 
+/// Are the cards under test all different, and the host's own?
+pub fn against_the_bus(history: &History) -> Vec<Finding> {
+    let on_bus = history.survey.as_ref().map_or(&[][..], |survey| &survey.bluefields_on_bus);
+    let (mut findings, mut seen) = (Vec::new(), BTreeMap::new());
+    for dpu in &history.dpus {
+        let Some(serial) = dpu.contact.as_ref().and_then(|contact| contact.info.serial.as_deref())
+        else {
+            continue;
+        };
+        let is_another = |own: &Option<String>| own.as_ref().is_some_and(|own| own != serial);
+        if let Some(first) = seen.insert(serial, &dpu.name) {
+            findings.push(Finding::new(
+                Code::DpuTwice,
+                &dpu.name,
+                format!("its serial, {serial}, is also {first}'s"),
+            ));
+        } else if !on_bus.is_empty() && on_bus.iter().all(is_another) {
+            findings.push(Finding::new(
+                Code::DpuElsewhere,
+                &dpu.name,
+                format!("no BlueField on the host's bus has its serial, {serial}"),
+            ));
+        }
+    }
+    if history.dpus.len() < on_bus.len() {
+        let message = format!(
+            "{} of the {} BlueFields on the host's bus were tested",
+            history.dpus.len(),
+            on_bus.len()
+        );
+        findings.push(Finding::new(Code::DpuUntested, "node", message));
+    }
+    findings
+}
+
 fn readings<'a>(case: Case<'a>) -> Vec<&'a JobHistory> {
     case.jobs().filter(|job| job.work == Work::DpuSignals && job.outcome == Some(Ok(()))).collect()
 }
@@ -63,8 +98,10 @@ fn counters(job: &JobHistory) -> impl Iterator<Item = &Counter> {
     })
 }
 
-fn temperatures<'a>(case: Case<'a>) -> impl Iterator<Item = &'a Temperature> {
-    case.observations().filter_map(|observation| match observation {
+fn temperatures<'a>(
+    observations: impl Iterator<Item = &'a Observation>,
+) -> impl Iterator<Item = &'a Temperature> {
+    observations.filter_map(|observation| match observation {
         Observation::Temperature(temperature) => Some(temperature),
         _ => None,
     })
@@ -76,8 +113,7 @@ fn rises(case: Case) -> Vec<Counter> {
     let before: BTreeMap<&str, u64> =
         counters(first).map(|counter| (&*counter.name, counter.value)).collect();
     let rise = |after: &Counter| {
-        // One that fell was reset, and has counted this many since.
-        let value = after.value.checked_sub(*before.get(&*after.name)?).unwrap_or(after.value);
+        let value = after.value.checked_sub(*before.get(&*after.name)?)?;
         Some(Counter { value, ..after.clone() })
     };
     counters(last).filter_map(rise).collect()
@@ -86,7 +122,10 @@ fn rises(case: Case) -> Vec<Counter> {
 /// The metric of this name, if it is one that is worked out from readings.
 pub fn derived(case: Case, name: &str) -> Option<Metric> {
     let value = if name == "dpu_temperature" {
-        temperatures(case).map(|reading| reading.celsius).reduce(f64::max)?
+        let own = case.history.jobs.iter().filter(|job| job.device == case.name());
+        temperatures(own.flat_map(|job| &job.observations))
+            .map(|reading| reading.celsius)
+            .reduce(f64::max)?
     } else {
         let &(kind, ..) = COUNTERS.iter().find(|row| row.1 == name)?;
         let of_kind = rises(case).into_iter().filter(|rise| rise.kind == kind);
@@ -109,6 +148,29 @@ pub fn risen(case: Case, metrics: &[&JudgedMetric]) -> String {
         .join(", ")
 }
 
+fn lost_counters(case: Case) -> Option<Finding> {
+    let [first, .., _] = readings(case)[..] else { return None };
+    let kept = rises(case);
+    let lost: Vec<&str> = counters(first)
+        .map(|counter| &*counter.name)
+        .filter(|&name| kept.iter().all(|rise| rise.name != name))
+        .collect();
+    Some(case.finding(
+        Code::SignalsLost,
+        format!("{} counters vanished or fell, the first {}", lost.len(), lost.first()?),
+    ))
+}
+
+fn memory_shortfall(case: Case, metrics: &[JudgedMetric]) -> Option<Finding> {
+    let tested = metrics.iter().find(|metric| metric.name == "arm_memory_tested")?.value;
+    let asked = case.jobs().find_map(|job| match &job.work {
+        Work::ArmMemory(memory) => Some(memory.bytes as f64),
+        _ => None,
+    })?;
+    let message = format!("{} of {} was tested", Unit::Bytes.show(tested), Unit::Bytes.show(asked));
+    (tested < asked / 2.0).then(|| case.finding(Code::ArmMemoryShort, message))
+}
+
 pub fn health_findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
     let hot = |reading: &Temperature| {
         let critical = reading.critical.filter(|&critical| reading.celsius >= critical)?;
@@ -117,7 +179,10 @@ pub fn health_findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         let message = format!("{} was at {now}, expected under {critical}", reading.sensor);
         Some(case.finding(Code::Overheating, message).by(Layer::Derived))
     };
-    let mut findings: Vec<Finding> = temperatures(case).find_map(hot).into_iter().collect();
+    let mut findings: Vec<Finding> =
+        temperatures(case.observations()).find_map(hot).into_iter().collect();
+    findings.extend(lost_counters(case));
+    findings.extend(memory_shortfall(case, metrics));
     let unread: Vec<&str> = (case.check.metrics.iter())
         .filter(|signal| matches!(signal.rule, Rule::NoRise(_)) || signal.unit == Unit::Celsius)
         .map(|signal| signal.name.as_str())

@@ -91,6 +91,7 @@ fn from_failure(case: Case, failure: &Failure) -> Finding {
         FailureKind::DeviceFault if on_dpu => Code::DpaFault,
         FailureKind::Hang if on_dpu => Code::DpaHang,
         FailureKind::AgentLost => Code::AgentLost,
+        FailureKind::Busy => Code::DpuBusy,
         FailureKind::DeviceFault => Code::DeviceFault,
         FailureKind::OutOfMemory => Code::MemoryHeld,
         FailureKind::Software => Code::SoftwareError,

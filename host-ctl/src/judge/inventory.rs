@@ -26,7 +26,7 @@ pub fn why_none_apply(history: &History, subject: Subject) -> Option<String> {
             (no_driver && only_dpus && unexpected)
                 .then(|| "this machine has no NVIDIA GPU and no driver".into())
         }
-        Subject::Dpu => history.dpus.is_empty().then(|| match survey.bluefields_on_bus {
+        Subject::Dpu => history.dpus.is_empty().then(|| match survey.bluefields_on_bus.len() {
             0 => "this machine has no BlueField, and none was named with --dpu".into(),
             count => format!("this machine's BlueFields ({count}) were not named with --dpu"),
         }),
@@ -61,6 +61,7 @@ pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
 
     findings.extend(missing_dpus(history));
     findings.extend(history.dpus.iter().flat_map(dpu::about));
+    findings.extend(dpu::against_the_bus(history));
 
     let explained = findings.iter().any(|finding| finding.code.effect() >= Effect::Inconclusive);
     let plan = &history.header.plan;
@@ -83,7 +84,7 @@ fn missing_dpus(history: &History) -> Option<Finding> {
     let plan = &history.header.plan;
     plan.checks_on(Subject::Dpu).next()?;
     let wanted = plan.expect.dpus.or(plan.expect.dpa_units.map(|_| 1))? as usize;
-    let (named, on_bus) = (history.dpus.len(), history.survey.as_ref()?.bluefields_on_bus);
+    let (named, on_bus) = (history.dpus.len(), history.survey.as_ref()?.bluefields_on_bus.len());
     let (code, message) = match named.cmp(&wanted) {
         Ordering::Less if on_bus >= wanted => {
             (Code::NotFinished, format!("only {named} of {wanted} DPUs were named with --dpu"))

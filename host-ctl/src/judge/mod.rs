@@ -220,6 +220,7 @@ impl<'a> Case<'a> {
             _ => (None, None),
         };
         findings.extend(dpu::health_findings(self, &metrics));
+        findings.extend(units::incomparable(self, &metrics));
         // A link that trained low is the cause, and its rates only the symptom.
         if !findings.iter().any(|finding| link::is_degraded(finding.code)) {
             findings.extend(metrics::findings(self, &metrics));

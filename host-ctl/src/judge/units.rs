@@ -88,6 +88,13 @@ fn shortfall(case: Case, census: &UnitCensus) -> Vec<Finding> {
     findings
 }
 
+pub fn incomparable(case: Case, metrics: &[JudgedMetric]) -> Option<Finding> {
+    let value = |name: &str| Some(metrics.iter().find(|metric| metric.name == name)?.value);
+    let units = value("dpa_units_verified")
+        .filter(|&units| units > 0.0 && value("dpa_slowest_unit").is_none())?;
+    Some(case.finding(Code::SiblingsFew, format!("only {units} ran, so their speed is unjudged")))
+}
+
 /// Those whose share of the median is under the limit of `metric`.
 pub fn slow(case: Case, metric: &JudgedMetric) -> Vec<Finding> {
     let Some((series, limit)) = metric.series.as_ref().zip(metric.limit.as_ref()) else {

@@ -20,6 +20,9 @@ use crate::{names, units};
 
 const FORMAT: u32 = 1;
 const SIMULATED_TIME_SCALE: f64 = 0.02;
+const SIMULATED_ARM_BYTES: u64 = 16 << 20;
+/// A check's seconds, until it is given its own or its share of `duration`.
+const UNSET: f64 = 0.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -60,7 +63,7 @@ pub struct Plan {
     /// How long a worker may be silent. `None` leaves it to the kind of node.
     pub deadline: Option<Duration>,
     /// Of all the timed checks on one device, in seconds.
-    duration: Option<f64>,
+    duration: f64,
 }
 
 type Setter = fn(&mut Plan, &str) -> Result<()>;
@@ -82,8 +85,9 @@ const KEYS: &[(&str, Setter)] = &[
         Ok(())
     }),
     ("duration", |plan, text| {
-        // Shared out once the checks are known.
-        catalogue::dpa_seconds(text).map(|seconds| plan.duration = Some(seconds))
+        plan.duration = catalogue::dpa_seconds(text)?;
+        (plan.parameters.dpa_copy.seconds, plan.parameters.dpa_compute.seconds) = (UNSET, UNSET);
+        Ok(())
     }),
     ("expect.dpus", |plan, text| {
         units::count(text, 1, 64).map(|count| plan.terms.expect.dpus = Some(count))
@@ -131,11 +135,12 @@ impl Plan {
         let checks = CHECKS.iter().map(|check| check.id.to_owned()).collect();
         let terms = Terms { profile, checks, ..Terms::default() };
         let mut plan =
-            Self { terms, parameters: Parameters::default(), deadline: None, duration: None };
+            Self { terms, parameters: Parameters::default(), deadline: None, duration: UNSET };
         for (_, parameter) in parameters() {
             (parameter.set)(&mut plan.parameters, parameter.default(profile))?;
         }
         if simulated {
+            plan.parameters.arm_memory.bytes = SIMULATED_ARM_BYTES;
             plan.parameters.dpa_copy.seconds *= SIMULATED_TIME_SCALE;
             plan.parameters.dpa_compute.seconds *= SIMULATED_TIME_SCALE;
         }
@@ -147,10 +152,13 @@ impl Plan {
     }
 
     fn share_duration(&mut self) {
-        let Some(seconds) = self.duration else { return };
         let timed = self.terms.checks.iter().filter(|id| id.starts_with("dpa.")).count();
-        let each = (seconds / timed.max(1) as f64).max(*jobs::Dpa::SECONDS.start());
-        (self.parameters.dpa_copy.seconds, self.parameters.dpa_compute.seconds) = (each, each);
+        let each = (self.duration / timed.max(1) as f64).max(*jobs::Dpa::SECONDS.start());
+        for job in [&mut self.parameters.dpa_copy, &mut self.parameters.dpa_compute] {
+            if job.seconds == UNSET {
+                job.seconds = each;
+            }
+        }
     }
 
     fn apply(&mut self, setting: &Setting) -> Result<()> {

@@ -179,6 +179,11 @@ impl DpuRun<'_> {
             }
         };
         let (failure, halt) = match follow() {
+            // Its other checks would only get in the way of whoever has the card.
+            Ok(Err(failure)) if failure.kind == FailureKind::Busy => {
+                let refusal = Reason::BUSY.because(&failure);
+                (Some(failure), Some(refusal.into()))
+            }
             Ok(outcome) => (outcome.err(), None),
             Err(Halt::Stopped) => return Err(Halt::Stopped),
             Err(Halt::Link(LinkError::Refused(refusal))) if refusal.code != Reason::NO_LEASE => {

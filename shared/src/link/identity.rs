@@ -41,7 +41,7 @@ impl Identity {
         let Some(text) = files::read(path)? else { return Ok(None) };
         let name = path.display();
         let private = fs::metadata(path)?.permissions().mode() & 0o077 == 0;
-        ensure!(private, "others can read {name}: run chmod 600 on it, or rotate the key");
+        ensure!(private, "others can read {name}: run chmod 600 on it, then rotate the key");
         let seed = text.trim().strip_prefix(TAG).and_then(|digits| FromHex::from_hex(digits).ok());
         let seed = seed.with_context(|| format!("{name} is not a private key of version 1"))?;
         Self::from_seed(seed).map(Some)

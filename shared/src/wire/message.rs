@@ -61,6 +61,8 @@ pub enum FailureKind {
     WorkerDied,
     /// The link to the agent broke, or the agent ended.
     AgentLost,
+    /// Another program holds the device.
+    Busy,
 }
 
 impl Failure {

@@ -120,6 +120,7 @@ pub fn responses() -> Vec<Response> {
         Response::Progress { step: clip("s"), done: 0.5 },
         Response::Finished(Ok(())),
         Response::Finished(Err(Failure::new(FailureKind::AgentLost, "f"))),
+        Response::Finished(Err(Failure::new(FailureKind::Busy, "f"))),
     ]
     .into_iter()
     .chain(reasons.map(|reason| Response::Refused(reason.because("d"))))

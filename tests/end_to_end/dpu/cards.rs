@@ -65,6 +65,9 @@ fn only_the_worker_loads_doca_and_the_agent_outlives_one_that_dies_or_sticks() {
         let dpu = Dpu::enrolled(&site, "");
         let run =
             dpu.start_stress(&site, site.run_command(&(dpu.long_flags() + " --set deadline=3s")));
+        wait_until("a round is under way", || {
+            site.journal().matches("\"temperature\"").count() > 1
+        });
         let worker = dpu.agent().workers()[0];
         let loads = |pid: String| {
             fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("libdoca")
@@ -98,6 +101,9 @@ fn a_doca_of_another_version_is_refused_with_both_versions() {
 fn a_card_with_no_dpa_skips_those_checks_unless_the_plan_expects_one() {
     let site = Site::new();
     let dpu = Dpu::enrolled(&site, "units=0");
+    assert_eq!(dpu.qualify(&site, "").report("inconclusive").blames(), ["dpa-unusable@dpu0"]);
+    let bluefield_2 = "0xa2d6";
+    dpu.set("device", bluefield_2);
     let report = dpu.qualify(&site, "").report("pass");
     assert_eq!(
         ["status", "reason"].map(|key| text(&report.result("dpa.copy", "dpu0")[key])),
@@ -140,8 +146,55 @@ fn a_card_in_nic_mode_is_found_and_tested_through_the_hosts_agent() {
 fn a_card_in_dpu_mode_is_tested_through_the_host_only_when_it_is_named() {
     let unnamed = on_host(View::HostInDpuMode, "").report("inconclusive");
     assert!(text(&unnamed.result("dpa.copy", "node")["reason"]).contains("not named with --dpu"));
+    assert!(unnamed.blames().contains(&"dpu-untested@node".into()));
     for name in ["local", "mlx5_0", "03:00.1"] {
         on_host(View::HostInDpuMode, &format!("--dpu {name}")).report("pass");
     }
     Site::new().run("--dpu local").assert_refused("no BlueField");
+}
+
+#[test]
+fn too_few_units_are_inconclusive_or_their_speed_is_said_to_be_unjudged() {
+    let site = Site::new();
+    let mostly_refused =
+        Dpu::enrolled(&site, "units=7,eu-refused,eu-refused,eu-refused,eu-refused");
+    assert!(
+        mostly_refused
+            .qualify(&site, "")
+            .report("inconclusive")
+            .blames()
+            .contains(&"eu-untested@dpu0".into())
+    );
+    assert_eq!(
+        Dpu::enrolled(&site, "units=2").qualify(&site, "").report("pass").blames(),
+        ["siblings-few@dpu0"]
+    );
+}
+
+#[test]
+fn cards_are_told_apart_by_their_serials() {
+    let site = Site::new();
+    let (dpu, twin) = (Dpu::enrolled(&site, ""), Dpu::enrolled(&site, ""));
+    fs::copy(
+        dpu.home.path("root").join(FUNCTION).join("vpd"),
+        twin.home.path("root").join(FUNCTION).join("vpd"),
+    )
+    .unwrap();
+    let twice = dpu.qualify(&site, &format!("--dpu {} --set expect.dpus=2", twin.address));
+    assert!(twice.report("inconclusive").blames().contains(&"dpu-twice@dpu1".into()));
+    lay_out(&site.path("host"), View::HostInDpuMode, "MT1").unwrap();
+    assert_eq!(dpu.qualify(&site, "").report("pass").blames(), ["dpu-elsewhere@dpu0"]);
+}
+
+#[test]
+fn the_hosts_agent_leaves_a_card_alone_while_another_agent_has_it() {
+    let (site, second) = (Site::new(), Site::new());
+    let dpu = Dpu::enrolled(&site, "");
+    let first = dpu.start_long_run(&site);
+    let mut command = second.run_command(&format!("{BRIEF} --dpu local"));
+    command.env("RACKQUAL_LIBRARY", stand_in()).env("RACKQUAL_ROOT", dpu.home.path("root"));
+    let blames = Finished::from(command.output().unwrap()).report("inconclusive").blames();
+    first.signal(Signal::TERM);
+    first.finish();
+    assert_eq!(blames, ["dpu-busy@dpu0"]);
 }

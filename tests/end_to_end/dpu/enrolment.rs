@@ -131,7 +131,9 @@ fn a_key_copied_to_another_board_is_a_finding() {
     let site = Site::new();
     let (original, clone) = (Dpu::enrolled(&site, ""), Dpu::new(""));
     fs::rename(original.home.path("state"), clone.home.path("state")).unwrap();
-    assert_eq!(clone.serving().qualify(&site, "").report("pass").blames(), ["key-moved@dpu0"]);
+    let clone = clone.serving();
+    clone.enroll(&site, &clone.says("token")).assert_refused("its key is a copy");
+    assert_eq!(clone.qualify(&site, "").report("pass").blames(), ["key-moved@dpu0"]);
 }
 
 #[test]

@@ -1,15 +1,10 @@
 //! `dpu.health`, with the card's files changed under it.
 
-use doca_sim::sysfs::FUNCTION;
 use serde_json::Value;
 
 use super::*;
 
 impl Dpu {
-    fn set(&self, file: &str, contents: &str) {
-        self.home.write(&format!("root/{FUNCTION}/{file}"), contents);
-    }
-
     /// The agent runs ethtool in each reading, so this one acts between the first and the last.
     fn between_readings(&self, script: &str) {
         let (home, function) = (self.home.path(""), self.home.path("root").join(FUNCTION));
@@ -23,7 +18,10 @@ impl Dpu {
     }
 
     fn health(&self, site: &Site, flags: &str) -> Finished {
-        site.call(&format!("run --format json --check dpu.health --dpu {} {flags}", self.address))
+        site.call(&format!(
+            "run --format json --check dpu.health --set dpu.health.memory=1MiB --dpu {} {flags}",
+            self.address
+        ))
     }
 }
 
@@ -98,6 +96,36 @@ fn what_cannot_be_read_is_said_and_never_given_as_zero() {
     let report = dpu.health(&site, "").report("pass");
     assert_eq!(report.message("signals-unread"), "nothing gave pcie_corrected_errors");
     assert!(report.metric("dpu0", "pcie_corrected_errors").is_none());
+}
+
+#[test]
+fn a_card_that_overheats_under_load_fails_and_the_load_stops() {
+    let site = Site::new();
+    let dpu = Dpu::enrolled(&site, "");
+    let run = dpu.start_long_run(&site);
+    dpu.set("hwmon/hwmon0/temp1_input", "110000");
+    let report = run.finish().report("fail");
+    assert_eq!(report.result("dpa.compute", "dpu0")["findings"][1]["code"], "overheating");
+    assert_eq!(report.metric("dpu0", "dpu_temperature").unwrap()["value"], 110.0);
+}
+
+#[test]
+fn a_counter_that_vanishes_or_falls_is_no_pass() {
+    for script in ["rm -r net/sim0", "echo 0 > net/sim0/statistics/rx_crc_errors"] {
+        let site = Site::new();
+        let dpu = Dpu::enrolled(&site, "");
+        dpu.between_readings(script);
+        assert_eq!(dpu.health(&site, "").report("inconclusive").blames(), ["signals-lost@dpu0"]);
+    }
+}
+
+#[test]
+fn a_slow_tool_and_scarce_memory_are_not_held_against_the_card() {
+    let site = Site::new();
+    let dpu = Dpu::enrolled(&site, "");
+    dpu.between_readings("sleep 2.5");
+    let report = dpu.health(&site, "--set deadline=1s --set dpu.health.memory=1GiB").report("pass");
+    assert_eq!(report.blames(), ["arm-memory-short@dpu0"]);
 }
 
 fn judged_with(change: impl Fn(&mut Value)) -> Finished {

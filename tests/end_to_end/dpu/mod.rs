@@ -13,13 +13,13 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use doca_sim::sysfs::{View, lay_out};
+use doca_sim::sysfs::{FUNCTION, View, lay_out};
 use rustix::process::Signal;
 
 use crate::support::*;
 
 /// Small and short, for tests that are about something else.
-const BRIEF: &str = "--format json --check dp* --duration 40ms";
+const BRIEF: &str = "--format json --check dp* --duration 40ms --set dpu.health.memory=1MiB";
 
 fn stand_in() -> PathBuf {
     std::env::current_exe().unwrap().with_file_name("libdoca_sim.so")
@@ -86,6 +86,11 @@ impl Dpu {
         self
     }
 
+    /// Changes a file of the card's first PCI function.
+    fn set(&self, file: &str, contents: &str) {
+        self.home.write(&format!("root/{FUNCTION}/{file}"), contents);
+    }
+
     fn log(&self) -> String {
         fs::read_to_string(self.home.path("log")).unwrap()
     }
@@ -120,7 +125,7 @@ impl Dpu {
 
     fn long_flags(&self) -> String {
         format!(
-            "--format json --check dp* --set dpa.copy.duration=10ms --set dpa.compute.duration=5min --dpu {}",
+            "--format json --check dp* --set dpu.health.memory=1MiB --set dpa.copy.duration=10ms --set dpa.compute.duration=5min --dpu {}",
             self.address
         )
     }

@@ -82,7 +82,10 @@ fn losing_a_tenth_of_the_packets_each_way_changes_no_verdict() {
     let run = |dpu: &Dpu| {
         cable.call(
             &site,
-            &format!("run --format json --check dp* --duration 5s --dpu {}", dpu.address),
+            &format!(
+                "run --format json --check dp* --duration 5s --set dpu.health.memory=1MiB --dpu {}",
+                dpu.address
+            ),
         )
     };
     assert!(run(&sound).report("pass").blames().is_empty());

@@ -125,3 +125,14 @@ fn a_version_1_journal_of_dpus_opens_whole() {
     ];
     assert_eq!(report.report("fail").blames(), blames);
 }
+
+#[test]
+fn a_duration_is_shared_by_the_checks_that_are_given_no_later_one() {
+    let site = Site::new();
+    site.run("--simulate --check dpa.* --set duration=100ms --set dpa.copy.duration=20ms");
+    let starts = site.events().into_iter().filter(|event| event["event"] == "start");
+    let seconds = starts.map(|start| {
+        number(&start["job"]["work"].as_object().unwrap().values().next().unwrap()["seconds"])
+    });
+    assert_eq!(seconds.collect::<Vec<_>>(), [0.02, 0.05]);
+}

@@ -79,6 +79,14 @@ struct Bench<'a, 'b> {
     done: f64,
 }
 
+/// Called between rounds. An error ends the job.
+type Watch<'a> = &'a mut dyn FnMut(&mut Reporter) -> Result<()>;
+
+/// Whether a step of this name is the DPA itself at work.
+pub fn is_round(step: &str) -> bool {
+    COPY.iter().chain(COMPUTE).any(|phase| phase.name == step)
+}
+
 fn failed(error: doca::Error) -> Failure {
     Failure::software(error)
 }
@@ -90,6 +98,7 @@ pub fn run(
     phases: &[Phase],
     seed: u64,
     reporter: &mut Reporter,
+    watch: Watch,
 ) -> Result<()> {
     reporter.progress("opening the device", 0.0)?;
     let device = doca
@@ -105,7 +114,8 @@ pub fn run(
         let seconds = parameters.seconds / phases.len() as f64;
         let target = (bench.watchdog.as_secs_f64() * parameters.watchdog_share).min(seconds / 4.0);
         let done = |share: f64| (index as f64 + share.min(1.0)) / phases.len() as f64;
-        let hertz = bench.run_phase(phase, seconds, Pace::new(phase.roles.len(), target), done)?;
+        let hertz =
+            bench.run_phase(phase, seconds, Pace::new(phase.roles.len(), target), done, watch)?;
         bench.report_rates(phase, hertz, &mut shares)?;
     }
     let shares: Vec<(u64, f64)> = shares.into_iter().collect();
@@ -171,6 +181,7 @@ impl<'a, 'b> Bench<'a, 'b> {
             started,
             watchdog_seconds,
         }))?;
+        reporter.value("dpa_units_started", f64::from(started) / f64::from(slots))?;
         if members.is_empty() {
             return Err(Failure::software("DOCA would start a thread on no unit"));
         }
@@ -185,6 +196,7 @@ impl<'a, 'b> Bench<'a, 'b> {
         seconds: f64,
         mut pace: Pace,
         done: impl Fn(f64) -> f64,
+        watch: Watch,
     ) -> Result<f64> {
         for member in &mut self.members {
             member.role =
@@ -196,6 +208,7 @@ impl<'a, 'b> Bench<'a, 'b> {
             && (timed_rounds < LEAST_TIMED_ROUNDS || start.elapsed().as_secs_f64() < seconds)
         {
             self.done = done(start.elapsed().as_secs_f64() / seconds);
+            watch(self.reporter)?;
             self.ticket += 1;
             let seed = scramble(self.seed.wrapping_add(scramble(self.ticket)));
             // A round that lost a unit spent its time waiting, and says nothing of pace.

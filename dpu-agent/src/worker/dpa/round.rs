@@ -15,8 +15,8 @@ use crate::worker::arm_memory::miscompare;
 const POLL: Duration = Duration::from_micros(200);
 /// Without a signal for this long, the units' own outcomes are read to see who is missing.
 const LULL: Duration = Duration::from_millis(250);
-/// A unit that has not begun after this much quiet never will.
-const WAKING: Duration = Duration::from_secs(1);
+/// Past the watchdog, for the device to say that it has fired.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Round {
     pub seconds: f64,
@@ -119,13 +119,15 @@ impl Bench<'_, '_> {
                 unfinished.clone().filter(|member| outcomes[member.slot].started == self.ticket);
             running = begun.map(|member| member.unit).collect();
             let (unfinished, quiet) = (unfinished.count() as u64, now - last_signal);
-            if quiet > self.watchdog + WAKING {
-                return Err(self.blame(phase, &running, last_signal));
-            }
+
             // A unit that ended a moment ago may not have signalled yet, so a lack waits too.
             let all_heard = signals + unfinished >= all_signals;
-            if running.is_empty() && all_heard && (unfinished == 0 || quiet > WAKING) {
+            // Another program can hold a unit for as long as the watchdog, and no longer.
+            if running.is_empty() && all_heard && (unfinished == 0 || quiet > self.watchdog) {
                 return Ok((now, outcomes));
+            }
+            if quiet > self.watchdog + GRACE {
+                return Err(self.blame(phase, &running, last_signal));
             }
             thread::sleep(POLL);
         }

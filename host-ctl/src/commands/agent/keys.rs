@@ -77,14 +77,28 @@ pub async fn enroll_by_key(keyring: &Keyring, address: &str, key: PublicKey) -> 
 
 async fn pin(keyring: &Keyring, client: &Client) -> Result<String> {
     let (pins, key) = (keyring.pins()?, client.agent_key);
+    let earlier = pins.find(key)?.and_then(|pin| pin.serial);
     // The token is spent, so the key is kept before anything else can go wrong.
-    pins.add(&Pin::new(key, None))?;
+    pins.add(&Pin { key, serial: earlier.clone() })?;
     let serial = client.inventory().await.ok().and_then(|info| info.serial);
-    let new = Pin::new(key, serial.as_deref());
+    let new = Pin::new(key, serial.as_deref().or(earlier.as_deref()));
+    if let Some(earlier) = earlier.filter(|earlier| new.serial.as_ref() != Some(earlier)) {
+        bail!(
+            "its key is a copy of board {earlier}'s: delete identity.key on this card, restart the agent and enrol again"
+        );
+    }
     pins.add(&new)?;
-    // A reimaged card's old key.
-    pins.remove(|old| old.key != key && old.serial.is_some() && old.serial == new.serial)?;
-    Ok(format!("Enrolled {key}, serial {}", serial.as_deref().unwrap_or("unknown")))
+    for old in pins
+        .all()?
+        .iter()
+        .filter(|old| old.key != key && old.serial.is_some() && old.serial == new.serial)
+    {
+        note(format_args!(
+            "This board has another key. If it was reimaged: rackqual agent revoke --agent {}",
+            old.key
+        ));
+    }
+    Ok(format!("Enrolled {key}, serial {}", new.serial.as_deref().unwrap_or("unknown")))
 }
 
 pub async fn revoke(
@@ -132,7 +146,9 @@ pub async fn rotate_agents(keyring: &Keyring, addresses: &[String]) -> Result<St
         with_agent(address, &Credentials::only(credentials.identity, new), async |_| Ok(()))
             .await?;
         pins.remove(|pin| pin.key == old)?;
-        note(format_args!("{address} is now {new}"));
+        note(format_args!(
+            "{address} has a new key. On its other controllers: rackqual agent enroll {address} --key {new}"
+        ));
     }
     Ok(format!("Agents with new keys: {}", addresses.len()))
 }
