@@ -19,7 +19,7 @@ use rackqual_shared::wire::{Job, PublicKey, Work, jobs};
 const LOOPBACK: &str = "127.0.0.1:0";
 const TURNS: usize = 40;
 const TRIPS_A_TURN: usize = 500;
-/// Enough to have run all the code of a job once, and started its threads.
+/// Enough to have run all the code of a job.
 const FIRST_JOBS: u32 = 100;
 
 #[derive(Parser)]
@@ -54,14 +54,18 @@ impl Server {
         Ok(Self { process, address: line.split(' ').nth(2).context(line.clone())?.parse()? })
     }
 
-    fn resident_kib(&self) -> Result<f64> {
+    /// All of it, and the part that is not pages of the program and its libraries.
+    fn resident(&self) -> Result<String> {
         let status = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id()))?;
-        Ok(status
-            .split("Rss:")
-            .nth(1)
-            .and_then(|rest| rest.split_whitespace().next())
-            .context("no Rss")?
-            .parse()?)
+        let bytes = |field: &str| -> Result<f64> {
+            let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next());
+            Ok(kib.context("no such field")?.parse::<f64>()? * 1024.0)
+        };
+        Ok(format!(
+            "{:.2} MB ({:.0} kB anonymous)",
+            bytes("Rss:")? / 1e6,
+            bytes("Anonymous:")? / 1e3
+        ))
     }
 
     fn has_worker(&self) -> Result<bool> {
@@ -194,16 +198,16 @@ async fn measure(arguments: &Arguments, program: &Path, out: &mut impl Write) ->
     let home = tempfile::tempdir()?;
     let (agent, identity, key) = start_agent(program, home.path())?;
     let echo = Server::start(Command::new(std::env::current_exe()?).arg("--echo"))?;
-    let megabytes = |kib: f64| format!("{:.2} MB", kib * 1024.0 / 1e6);
+
     writeln!(out, "| Result | Agent | Bare echo |\n|---|---|---|")?;
     if let Some(path) = &arguments.cross_agent {
         writeln!(
             out,
-            "| Stripped, for aarch64 | {} | |",
-            megabytes(fs::metadata(path)?.len() as f64 / 1024.0)
+            "| Stripped, for aarch64 | {:.2} MB | |",
+            fs::metadata(path)?.len() as f64 / 1e6
         )?;
     }
-    let [ours, theirs] = [agent.resident_kib()?, echo.resident_kib()?].map(megabytes);
+    let [ours, theirs] = [agent.resident()?, echo.resident()?];
     writeln!(out, "| Resident memory, idle | {ours} | {theirs} |")?;
 
     let client = Client::connect(agent.address, &identity, &[key]).await?;
@@ -217,11 +221,7 @@ async fn measure(arguments: &Arguments, program: &Path, out: &mut impl Write) ->
         [("its first", FIRST_JOBS), ("a further", arguments.jobs), ("a further", arguments.jobs)]
     {
         run_jobs(&client, count).await?;
-        writeln!(
-            out,
-            "| Resident memory, after {jobs} {count} jobs | {} | |",
-            megabytes(agent.resident_kib()?)
-        )?;
+        writeln!(out, "| Resident memory, after {jobs} {count} jobs | {} | |", agent.resident()?)?;
     }
     client.close().await;
     let seconds = seconds_to_stop(&agent, home.path())?;

@@ -42,21 +42,28 @@ impl Worker {
     /// Starts `command` and hands each of its messages to `deliver`, then `None` when it has no
     /// more. The worker is killed when the calling *thread* ends.
     pub fn spawn<M: Message>(
-        mut command: Command,
+        command: Command,
         deliver: impl Fn(Option<M>) + Send + 'static,
     ) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        let mut replies = BufReader::new(socket.try_clone()?);
-        // In a group of its own, a worker does not see Ctrl-C: the parent decides how it stops.
-        let child =
-            command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;
+        let (worker, replies) = Self::launch(command)?;
+        let mut replies = BufReader::new(replies);
         thread::Builder::new().spawn(move || {
             while let Ok(message) = channel::receive(&mut replies) {
                 deliver(Some(message));
             }
             deliver(None);
         })?;
-        Ok(Self { child, socket })
+        Ok(worker)
+    }
+
+    /// The same, for a caller that reads the worker's messages itself.
+    pub fn launch(mut command: Command) -> io::Result<(Self, UnixStream)> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let replies = socket.try_clone()?;
+        // In a group of its own, a worker does not see Ctrl-C: the parent decides how it stops.
+        let child =
+            command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;
+        Ok((Self { child, socket }, replies))
     }
 
     /// A worker that cannot be written to has gone, which its `None` reports.
@@ -64,27 +71,33 @@ impl Worker {
         let _gone = channel::send(&self.socket, message);
     }
 
-    /// Cancels, then SIGTERM, then SIGKILL. `None` means that the process outlived them all.
+    /// `None` means that the process outlived every step.
     pub fn stop(mut self, patience: Patience) -> Option<ExitStatus> {
+        self.stopping(patience).for_each(thread::sleep);
+        self.status()
+    }
+
+    /// Cancels, then SIGTERM, then SIGKILL. Yields the pauses to make until it is over.
+    pub fn stopping(&mut self, patience: Patience) -> impl Iterator<Item = Duration> {
         let _gone = self.socket.shutdown(Shutdown::Both);
-        self.wait(patience.after_cancel)
-            .or_else(|| self.signal(Signal::TERM, patience.after_sigterm))
-            .or_else(|| self.signal(Signal::KILL, patience.after_sigkill))
-    }
-
-    fn signal(&mut self, signal: Signal, limit: Duration) -> Option<ExitStatus> {
-        let _gone = kill_process(Pid::from_child(&self.child), signal);
-        self.wait(limit)
-    }
-
-    fn wait(&mut self, limit: Duration) -> Option<ExitStatus> {
-        let start = Instant::now();
-        loop {
-            match self.child.try_wait() {
-                Ok(None) if start.elapsed() < limit => thread::sleep(Duration::from_millis(2)),
-                status => return status.ok().flatten(),
+        let mut steps =
+            [(Signal::TERM, patience.after_sigterm), (Signal::KILL, patience.after_sigkill)]
+                .into_iter();
+        let mut until = Instant::now() + patience.after_cancel;
+        std::iter::from_fn(move || {
+            self.child.try_wait().ok().filter(Option::is_none)?;
+            if Instant::now() >= until {
+                let (signal, limit) = steps.next()?;
+                let _gone = kill_process(Pid::from_child(&self.child), signal);
+                until = Instant::now() + limit;
             }
-        }
+            Some(Duration::from_millis(2))
+        })
+    }
+
+    /// `None` while it runs.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
     }
 }
 

@@ -9,10 +9,10 @@ use rackqual_shared::link::Stream;
 use rackqual_shared::wire::agent::{Reason, Refusal, Request, Response};
 use rackqual_shared::wire::{Failure, FailureKind, Job, Name, Observation, clip};
 use rackqual_shared::worker::{Patience, Worker};
-use tokio::sync::{Mutex, mpsc};
-use tokio::task::spawn_blocking;
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::replies::Replies;
 use super::trail::Trail;
 use crate::worker::is_round;
 
@@ -30,9 +30,6 @@ pub struct Jobs {
     stuck: Cell<bool>,
     trail: RefCell<Trail>,
 }
-
-/// A full channel holds the worker back, so a controller that reads slowly costs no memory.
-type Replies = mpsc::Receiver<Box<Response>>;
 
 impl Jobs {
     pub fn new(worker_arguments: Vec<OsString>) -> Self {
@@ -55,9 +52,9 @@ impl Jobs {
             timeout(INVENTORY_DEADLINE / 3, self.inventory_turn.lock()).await.map_err(busy)?;
         let (worker, mut replies) = self.spawn(&Request::Inventory)?;
         let answer = timeout(INVENTORY_DEADLINE, replies.recv()).await;
-        let status = self.stop(worker, replies).await;
+        let status = self.stop(worker).await;
         match answer {
-            Ok(Some(response)) => Ok(*response),
+            Ok(Some(response)) => Ok(response),
             Ok(None) => Err(Reason::FAILED.because(died(status))),
             Err(_) => Err(Reason::FAILED.because("DOCA gave no answer in 30 s")),
         }
@@ -90,7 +87,7 @@ impl Jobs {
         if !whole {
             let _closed = stream.outgoing.reset(Reason::NO_LEASE.0.into());
         }
-        let status = self.stop(worker, replies).await;
+        let status = self.stop(worker).await;
         drop(turn);
 
         let outcome = outcome.unwrap_or_else(|| Err(died(status)));
@@ -124,10 +121,10 @@ impl Jobs {
                         return Some(Err(failure));
                     }
                     // So that the controller knows that we are still waiting.
-                    Box::new(Response::Progress { step: step.clone(), done })
+                    Response::Progress { step: step.clone(), done }
                 }
             };
-            match &*reply {
+            match &reply {
                 Response::Finished(outcome) => return Some(outcome.clone()),
                 Response::Progress { step: next, done: share } => {
                     self.trail.borrow_mut().record(next);
@@ -136,7 +133,7 @@ impl Jobs {
                 _ => {}
             }
             *whole = false;
-            if let Err(error) = stream.send(&*reply).await {
+            if let Err(error) = stream.send(&reply).await {
                 return Some(Err(Failure::software(error)));
             }
             *whole = true;
@@ -151,20 +148,20 @@ impl Jobs {
         // By the name that we were started under, which a launcher such as qemu can set.
         let mut command = Command::new(std::env::args_os().next().unwrap_or_default());
         command.args(&self.worker_arguments);
-        let (sender, replies) = mpsc::channel(4);
-        let deliver = move |reply: Option<Response>| {
-            let _unwanted = reply.map(|reply| sender.blocking_send(reply.into()));
-        };
-        let worker = Worker::spawn(command, deliver).map_err(|error| {
+        let launched = Worker::launch(command)
+            .and_then(|(worker, socket)| Ok((worker, Replies::new(socket)?)));
+        let (worker, replies) = launched.map_err(|error| {
             Reason::FAILED.because(format_args!("cannot start a worker: {error}"))
         })?;
         worker.send(request);
         Ok((worker, replies))
     }
 
-    async fn stop(&self, worker: Worker, replies: Replies) -> Option<ExitStatus> {
-        drop(replies);
-        let status = spawn_blocking(|| worker.stop(Patience::USUAL)).await.ok().flatten();
+    async fn stop(&self, mut worker: Worker) -> Option<ExitStatus> {
+        for pause in worker.stopping(Patience::USUAL) {
+            sleep(pause).await;
+        }
+        let status = worker.status();
         self.stuck.set(self.stuck.get() || status.is_none());
         status
     }

@@ -3,6 +3,7 @@
 mod door;
 mod jobs;
 mod lease;
+mod replies;
 mod session;
 mod store;
 mod trail;
