@@ -28,8 +28,8 @@ pub struct Card {
     /// Chooses the odd unit, and varies the noise.
     pub seed: u64,
     pub faults: Vec<Fault>,
-    /// The call, counting from 1, that fails with `DOCA_ERROR_DRIVER`.
-    pub failing_call: Option<u64>,
+    /// A function, and which of its calls, counting from 1, fails with `DOCA_ERROR_DRIVER`.
+    pub failing_call: Option<(String, u64)>,
     /// Called whenever threads are woken.
     pub on_wake: fn(),
 }
@@ -63,7 +63,7 @@ impl Card {
                 ("watchdog", seconds) => card.watchdog_seconds = seconds.parse().ok()?,
                 ("heap", bytes) => card.heap_bytes = bytes.parse().ok()?,
                 ("seed", seed) => card.seed = seed.parse().ok()?,
-                ("fail", call) => card.failing_call = Some(call.parse().ok()?),
+                ("fail", function) => card.failing_call = Some((function.into(), 1)),
                 ("eu-slow", "") => card.faults.push(Fault::Slow),
                 ("eu-dead", "") => card.faults.push(Fault::Dead),
                 ("eu-corrupt", "") => card.faults.push(Fault::Corrupt),

@@ -82,8 +82,9 @@ impl<T> Table<T> {
 pub struct World {
     pub card: Card,
     last_id: Id,
-    calls: u64,
-    failed: Option<&'static str>,
+    /// Of the function that is to fail.
+    chosen_calls: u64,
+    failed: bool,
     /// By the address of their one entry.
     pub lists: Table<Box<*mut doca_devinfo>>,
     pub devs: Table<()>,
@@ -106,8 +107,8 @@ pub fn reset(card: Card) {
 
 pub struct Audit {
     pub live_objects: usize,
-    /// The function that was made to fail.
-    pub failed: Option<&'static str>,
+    /// The failing call was reached.
+    pub failed: bool,
 }
 
 pub fn audit() -> Audit {
@@ -126,11 +127,12 @@ pub fn audit() -> Audit {
 
 pub fn call(name: &'static str, body: impl FnOnce(&mut World) -> Result) -> doca_error {
     WORLD.with_borrow_mut(|world| {
-        world.calls += 1;
-        if world.card.failing_call != Some(world.calls) {
+        let chosen = world.card.failing_call.as_ref().filter(|(function, _)| function == name);
+        world.chosen_calls += u64::from(chosen.is_some());
+        if chosen.is_none_or(|&(_, number)| number != world.chosen_calls) {
             return body(world).err().unwrap_or(DOCA_SUCCESS);
         }
-        world.failed = Some(name);
+        world.failed = true;
         // A release that is made to fail still releases, so any leak is the caller's.
         if ["stop", "destroy", "close", "free"].iter().any(|word| name.contains(word)) {
             let _replaced = body(world);

@@ -50,28 +50,27 @@ impl Ran {
 
 #[test]
 fn each_call_failing_in_turn_is_named_and_leaks_nothing() {
-    let mut named = std::collections::BTreeSet::new();
-    let mut misses = 0;
-    // Runs differ in how often they poll, so the last calls are reached only by going well past.
-    for call in 1.. {
-        let ran = run_on(
-            Card { units: 2, failing_call: Some(call), ..Card::default() },
-            &brief(),
-            &COPY[..1],
-        );
-        let Some(function) = doca_sim::audit().failed else {
-            ran.outcome.unwrap();
-            misses += 1;
-            if misses < 50 { continue } else { break }
-        };
-        let said = ran.outcome.as_ref().err().map(ToString::to_string).or(ran.refusal());
-        assert_eq!(said, Some(format!("{function} failed with DOCA_ERROR_DRIVER")), "call {call}");
-        assert!(ran.outcome.err().is_none_or(|failure| failure.kind == FailureKind::Software));
-        named.insert(function);
+    let declared = doca_sys::FUNCTIONS_HEADER
+        .lines()
+        .filter_map(|line| line.strip_prefix("doca_error_t ")?.split('(').next());
+    for function in declared {
+        for number in 1.. {
+            let card =
+                Card { units: 2, failing_call: Some((function.into(), number)), ..Card::default() };
+            let ran = run_on(card, &brief(), &COPY[..1]);
+            if !doca_sim::audit().failed {
+                assert!(number > 1 && ran.outcome.is_ok(), "{function}");
+                break;
+            }
+            let said = ran.outcome.as_ref().err().map(ToString::to_string).or(ran.refusal());
+            assert_eq!(
+                said,
+                Some(format!("{function} failed with DOCA_ERROR_DRIVER")),
+                "call {number}"
+            );
+            assert!(ran.outcome.err().is_none_or(|failure| failure.kind == FailureKind::Software));
+        }
     }
-    let declared =
-        doca_sys::FUNCTIONS_HEADER.lines().filter(|line| line.starts_with("doca_error_t"));
-    assert_eq!(named.len(), declared.count(), "{named:?}");
 }
 
 #[test]
