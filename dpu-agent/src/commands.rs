@@ -115,8 +115,7 @@ impl Machine {
         let load = move || {
             let path = std::path::absolute(&self.library)?;
             ensure!(path.exists(), "there is no {}: run `rackqual-agent setup`", path.display());
-            // Its message already holds its cause's.
-            Library::load(&path).map_err(|error| anyhow::anyhow!("{error}"))
+            Ok(Library::load(&path)?)
         };
         Platform { root: self.root, device: self.device, load: Box::new(load) }
     }

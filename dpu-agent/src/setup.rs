@@ -5,12 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use doca_sys::{APP_NAME, Library};
 
 /// Before DOCA 3.2, dpacc does not know the ConnectX-9.
 const PROCESSORS: [&str; 2] =
     ["nv-dpa-bf3,nv-dpa-cx7,nv-dpa-cx8,nv-dpa-cx9", "nv-dpa-bf3,nv-dpa-cx7,nv-dpa-cx8"];
+const HOST_OPTIONS: &str =
+    "-hostcc-options=-fPIC -Wno-deprecated-declarations -DFLEXIO_ALLOW_EXPERIMENTAL_API";
+const DEVICE_OPTIONS: &str =
+    "--devicecc-options=-O2 -Wno-deprecated-declarations -DFLEXIO_DEV_ALLOW_EXPERIMENTAL_API";
 /// What NVIDIA's sample asks for, to wake its threads the same way.
 const ATTRIBUTES: &str = "Feature_list:\n  Generating_Empty_CQE: true\n";
 
@@ -41,14 +45,14 @@ pub fn build(sdk: &Path, library: &Path) -> Result<()> {
     }
     let compile = |processors: &str| {
         run(tool(&dpacc)
-.args(["kernels.c", "-o", "kernels.a", "-hostcc=gcc", "-flto"])
-.arg(format!("-mcpu={processors}"))
-.arg("-hostcc-options=-fPIC -Wno-deprecated-declarations -DFLEXIO_ALLOW_EXPERIMENTAL_API")
-.arg("--devicecc-options=-O2 -Wno-deprecated-declarations -DFLEXIO_DEV_ALLOW_EXPERIMENTAL_API")
-.arg(format!("--app-name={APP_NAME}"))
-.arg(format!("-I{}/include", sdk.display()))
-.arg(format!("-device-libs=-L{libraries} -ldoca_dpa_dev -ldoca_dpa_dev_comm"))
-.args(attributes))
+            .args(["kernels.c", "-o", "kernels.a", "-hostcc=gcc", "-flto"])
+            .arg(format!("-mcpu={processors}"))
+            .arg(HOST_OPTIONS)
+            .arg(DEVICE_OPTIONS)
+            .arg(format!("--app-name={APP_NAME}"))
+            .arg(format!("-I{}/include", sdk.display()))
+            .arg(format!("-device-libs=-L{libraries} -ldoca_dpa_dev -ldoca_dpa_dev_comm"))
+            .args(attributes))
     };
     compile(PROCESSORS[0]).or_else(|_| compile(PROCESSORS[1]))?;
 
@@ -69,7 +73,7 @@ pub fn build(sdk: &Path, library: &Path) -> Result<()> {
     run(&mut link)?;
 
     let built = scratch.path().join("kernels.so");
-    let version = Library::load(&built).map_err(|error| anyhow!("{error}"))?.version().to_owned();
+    let version = Library::load(&built)?.version().to_owned();
     fs::set_permissions(&built, Permissions::from_mode(0o755))
         .and_then(|()| fs::rename(&built, &library))
         .with_context(|| format!("cannot write {}", library.display()))?;

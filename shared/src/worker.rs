@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal
 
 use crate::channel;
 use crate::wire::frame::Message;
+use crate::wire::{Failure, FailureKind};
 
 /// How long each step of stopping a worker may take.
 #[derive(Clone, Copy)]
@@ -108,6 +109,12 @@ pub fn attach() -> io::Result<UnixStream> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.peer_addr()?;
     Ok(socket)
+}
+
+/// `status` is that of a worker that has been stopped, and `None` if it would not go.
+pub fn died(whose: &str, status: Option<ExitStatus>) -> Failure {
+    let how = status.map_or("it stopped answering".into(), |status| status.to_string());
+    Failure::new(FailureKind::WorkerDied, format_args!("{whose} worker died ({how})"))
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ const MINORS: RangeInclusive<u32> = 0..=6;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
-    #[error("{0}")]
+    #[error(transparent)]
     Library(#[from] libloading::Error),
     #[error("DOCA {0} is installed, and these bindings are for {MAJOR}.{oldest} to {MAJOR}.{newest}", oldest = MINORS.start(), newest = MINORS.end())]
     Version(String),

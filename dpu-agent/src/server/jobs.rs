@@ -8,7 +8,7 @@ use std::time::Duration;
 use rackqual_shared::link::Stream;
 use rackqual_shared::wire::agent::{Reason, Refusal, Request, Response};
 use rackqual_shared::wire::{Failure, FailureKind, Job, Name, Observation, clip};
-use rackqual_shared::worker::{Patience, Worker};
+use rackqual_shared::worker::{self, Patience, Worker};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -55,7 +55,7 @@ impl Jobs {
         let status = self.stop(worker).await;
         match answer {
             Ok(Some(response)) => Ok(response),
-            Ok(None) => Err(Reason::FAILED.because(died(status))),
+            Ok(None) => Err(Reason::FAILED.because(worker::died("the agent's", status))),
             Err(_) => Err(Reason::FAILED.because("DOCA gave no answer in 30 s")),
         }
     }
@@ -90,7 +90,7 @@ impl Jobs {
         let status = self.stop(worker).await;
         drop(turn);
 
-        let outcome = outcome.unwrap_or_else(|| Err(died(status)));
+        let outcome = outcome.unwrap_or_else(|| Err(worker::died("the agent's", status)));
         if let Err(failure) = &outcome {
             self.trail.borrow_mut().record(failure);
             let trace = self.trail.borrow().trace();
@@ -172,9 +172,4 @@ fn silence(step: &str, missed: u32, deadline_seconds: u32) -> Option<Failure> {
     let kind = if is_round(step) { FailureKind::Hang } else { FailureKind::Software };
     let detail = format_args!("{step} gave no answer in {} s", missed * deadline_seconds);
     (is_round(step) || missed >= SET_UP_DEADLINES).then(|| Failure::new(kind, detail))
-}
-
-fn died(status: Option<ExitStatus>) -> Failure {
-    let how = status.map_or("it stopped answering".into(), |status| status.to_string());
-    Failure::new(FailureKind::WorkerDied, format_args!("the agent's worker died ({how})"))
 }

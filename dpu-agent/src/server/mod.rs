@@ -44,10 +44,11 @@ impl Trust {
         }
     }
 
-    fn pins(&self, key: PublicKey) -> Result<bool> {
+    /// A file that cannot be read pins nobody.
+    fn pins(&self, key: PublicKey) -> bool {
         match self {
-            Self::Stored(store) => Ok(store.pins.find(key)?.is_some()),
-            Self::Parent(parent) => Ok(key == *parent),
+            Self::Stored(store) => store.pins.find(key).is_ok_and(|pin| pin.is_some()),
+            Self::Parent(parent) => key == *parent,
         }
     }
 
@@ -55,7 +56,7 @@ impl Trust {
     fn server_config(self: &Arc<Self>, identity: &Identity) -> Result<ServerConfig> {
         let trust = self.clone();
         transport::server(identity, ALPN, move |key| {
-            trust.pins(key).unwrap_or(false) || trust.store().and_then(Store::open_token).is_some()
+            trust.pins(key) || trust.store().and_then(Store::open_token).is_some()
         })
     }
 }
@@ -67,8 +68,6 @@ struct Agent {
     sessions: tokio::sync::Semaphore,
     lease: RefCell<Lease>,
     jobs: Jobs,
-    /// Set when the output is a controller's own, whose journal says it all.
-    quiet: bool,
     last_stranger: Cell<Option<Instant>>,
 }
 
@@ -120,7 +119,6 @@ fn listen_on<F: Future<Output = ()>>(
         let dismissed = announce(endpoint.local_addr()?)?;
         let agent = Agent {
             endpoint,
-            quiet: trust.store().is_none(),
             trust,
             door: Door::new().into(),
             sessions: tokio::sync::Semaphore::new(MOST_SESSIONS),
@@ -130,8 +128,8 @@ fn listen_on<F: Future<Output = ()>>(
         };
         let agent = Rc::new(agent);
         tokio::select! {
-        outcome = agent.clone().accept() => outcome?,
-        () = dismissed => agent.endpoint.close(0u8.into(), b""),
+            outcome = agent.clone().accept() => outcome?,
+            () = dismissed => agent.endpoint.close(0u8.into(), b""),
         }
         agent.jobs.wait_until_idle().await;
         Ok(())
@@ -164,16 +162,21 @@ impl Agent {
         Ok(())
     }
 
+    /// Not when the output is a controller's own, whose journal says it all.
+    fn keeps_a_log(&self) -> bool {
+        matches!(*self.trust, Trust::Stored(_))
+    }
+
     /// Who did what, and how it ended.
     fn audit(&self, caller: Caller, key: PublicKey, action: impl Display) {
-        if !self.quiet {
+        if self.keeps_a_log() {
             crate::log(format_args!("{} {key}: {action}", caller.address));
         }
     }
 
     /// At most one a second, so that a crowd cannot fill the log.
     fn note_stranger(&self, caller: Caller, why: &anyhow::Error) {
-        if !self.quiet
+        if self.keeps_a_log()
             && self.last_stranger.get().is_none_or(|last| last.elapsed() > Duration::from_secs(1))
         {
             self.last_stranger.set(Some(Instant::now()));

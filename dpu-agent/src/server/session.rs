@@ -67,10 +67,10 @@ async fn greet(agent: Rc<Agent>, incoming: Incoming, caller: Caller) -> Result<(
         session.connection.closed().await;
         bail!("its version, {}, speaks no revision that we do", hello.program);
     }
-    if session.check_pinned().is_err() {
+    if let Err(unknown) = session.check_pinned() {
         let enrolled = match control.receive().await? {
             Request::Enroll(secret) => session.enroll(&secret),
-            _ => session.check_pinned(),
+            _ => Err(unknown),
         };
         enrolled.inspect_err(|refusal| session.close(refusal))?;
         control.send(&Response::Done).await?;
@@ -168,7 +168,7 @@ impl Session {
     }
 
     fn check_pinned(&self) -> Result<(), Refusal> {
-        let pinned = self.agent.trust.pins(self.key).unwrap_or(false);
+        let pinned = self.agent.trust.pins(self.key);
         pinned.then_some(()).ok_or_else(|| Reason::UNKNOWN_KEY.because("its key is not pinned"))
     }
 

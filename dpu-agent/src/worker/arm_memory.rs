@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use rackqual_dpa::expected::{Mismatch, Pattern};
-use rackqual_shared::wire::{Failure, FailureKind, Miscompare, Observation, clip, jobs};
+use rackqual_shared::wire::{Failure, Miscompare, Observation, clip, jobs};
 
 use super::{Reporter, Result};
 use crate::card;
@@ -47,7 +47,7 @@ impl Memory {
         if bytes < *jobs::ArmMemory::BYTES.start() || words.try_reserve_exact(count).is_err() {
             let reason =
                 format_args!("the Arm has too little free memory to test {} KiB", bytes >> 10);
-            return Err(Failure::new(FailureKind::Software, reason));
+            return Err(Failure::software(reason));
         }
         while words.len() < count {
             reporter.progress("allocating the Arm's memory", 0.0)?;

@@ -131,14 +131,20 @@ impl Check {
         self.metrics.iter().find(|metric| metric.name == name)
     }
 
+    /// The name of a figure that this check does not give.
+    pub fn unknown_metric<'a>(&self, observation: &'a Observation) -> Option<&'a str> {
+        match observation {
+            Observation::Metric(wire::Metric { name, .. })
+            | Observation::Series(Series { name, .. }) => {
+                self.metric(name).is_none().then_some(name.as_str())
+            }
+            _ => None,
+        }
+    }
+
     /// Whether a journal that held it could be read back. JSON has no NaN.
     pub fn can_record(&self, observation: &Observation) -> bool {
-        let known = match observation {
-            Observation::Metric(wire::Metric { name, .. })
-            | Observation::Series(Series { name, .. }) => self.metric(name).is_some(),
-            _ => true,
-        };
-        known
+        self.unknown_metric(observation).is_none()
             && serde_json::to_value(observation)
                 .and_then(serde_json::from_value::<Observation>)
                 .is_ok()

@@ -112,7 +112,7 @@ fn find_dpus(
     plan: &Plan,
     simulated_worker: Option<Vec<String>>,
 ) -> Result<(Vec<Target>, Survey)> {
-    if plan.checks(Subject::Dpu).next().is_none() {
+    if !plan.terms.covers(Subject::Dpu) {
         ensure!(
             arguments.dpus.is_empty(),
             "--dpu is given, but none of the chosen checks is for a DPU"

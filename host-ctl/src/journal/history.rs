@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use rackqual_shared::wire::{Failure, Host, Metric, Observation, Series, Unavailable, Work};
+use anyhow::{Context, Result, bail, ensure};
+use rackqual_shared::wire::{Failure, Host, Observation, Unavailable, Work};
 
 use serde::Serialize;
 
@@ -111,13 +111,8 @@ impl History {
             }
             Event::Observation { id, observation } => {
                 let job = self.running(id)?;
-                if let Observation::Metric(Metric { name, .. })
-                | Observation::Series(Series { name, .. }) = &observation
-                {
-                    ensure!(
-                        job.check.metric(name).is_some(),
-                        "this rackqual does not know the metric `{name}`"
-                    );
+                if let Some(name) = job.check.unknown_metric(&observation) {
+                    bail!("this rackqual does not know the metric `{name}`");
                 }
                 job.observations.push(observation);
             }

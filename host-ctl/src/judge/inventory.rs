@@ -65,10 +65,9 @@ pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
 
     let explained = findings.iter().any(|finding| finding.code.effect() >= Effect::Inconclusive);
     let plan = &history.header.plan;
-    let looked = (plan.checks_on(Subject::Gpu).next().is_none()
-        || history.host.is_some()
-        || history.unavailable.is_some())
-        && (plan.checks_on(Subject::Dpu).next().is_none() || history.survey.is_some());
+    let looked =
+        (!plan.covers(Subject::Gpu) || history.host.is_some() || history.unavailable.is_some())
+            && (!plan.covers(Subject::Dpu) || history.survey.is_some());
     let unfinished = match &history.end {
         None => Some("the journal has no end: the run was killed, or is still going".into()),
         Some(Some(reason)) => Some(format!("the run stopped early: {reason}")),
@@ -82,7 +81,9 @@ pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
 
 fn missing_dpus(history: &History) -> Option<Finding> {
     let plan = &history.header.plan;
-    plan.checks_on(Subject::Dpu).next()?;
+    if !plan.covers(Subject::Dpu) {
+        return None;
+    }
     let wanted = plan.expect.dpus.or(plan.expect.dpa_units.map(|_| 1))? as usize;
     let (named, on_bus) = (history.dpus.len(), history.survey.as_ref()?.bluefields_on_bus.len());
     let (code, message) = match named.cmp(&wanted) {

@@ -194,10 +194,6 @@ impl Plan {
         Ok(())
     }
 
-    pub fn checks(&self, subject: Subject) -> impl Iterator<Item = &'static Check> {
-        self.terms.checks_on(subject)
-    }
-
     pub fn tasks(&self, check: &'static Check, attempt: u32) -> impl Iterator<Item = Task> + use<> {
         (check.work)(&self.parameters).into_iter().map(move |work| Task { check, work, attempt })
     }
@@ -208,6 +204,10 @@ impl Terms {
         CHECKS.iter().filter(move |check| {
             check.subject == subject && self.checks.iter().any(|id| id == check.id)
         })
+    }
+
+    pub fn covers(&self, subject: Subject) -> bool {
+        self.checks_on(subject).next().is_some()
     }
 
     /// Takes the limits of another plan in preference to these.

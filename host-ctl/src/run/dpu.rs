@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rackqual_shared::link::{self, Client, Identity, LEASE_RENEWAL, LinkError};
 use rackqual_shared::wire::agent::{Listening, Reason, Request, Response};
-use rackqual_shared::wire::{Dpa, DpuInfo, Failure, FailureKind, Work, clip};
+use rackqual_shared::wire::{Dpa, DpuInfo, Failure, FailureKind, Work};
 use rackqual_shared::worker::{Patience, Worker};
 use tokio::runtime::Runtime;
 use tokio::time::sleep;
@@ -43,16 +43,12 @@ impl From<LinkError> for Halt {
     }
 }
 
-fn local(error: impl std::fmt::Display) -> LinkError {
-    LinkError::Local(error.to_string())
-}
-
 impl DpuRun<'_> {
     pub fn execute(&self, route: &Route, credentials: Option<&Credentials>) {
         self.scene.progress.status(self.lane, "calling its agent");
         let outcome = match (route, credentials) {
             (Route::Remote(address), Some(credentials)) => self.call(*address, credentials),
-            (Route::Remote(_), None) => Err(local("there are no keys").into()),
+            (Route::Remote(_), None) => Err(LinkError::local("there are no keys").into()),
             (Route::Own(worker), _) => self.through_own_agent(worker),
         };
         if let Err(Halt::Link(error)) = outcome {
@@ -64,24 +60,24 @@ impl DpuRun<'_> {
     }
 
     fn through_own_agent(&self, worker: &[String]) -> Result<(), Halt> {
-        let identity = Identity::generate().map_err(local)?;
-        let mut command = Command::new(std::env::current_exe().map_err(local)?);
+        let identity = Identity::generate().map_err(LinkError::local)?;
+        let mut command = Command::new(std::env::current_exe().map_err(LinkError::local)?);
         command.args(["own-agent", &identity.key.to_string(), "--"]).args(worker);
         let (sender, news) = mpsc::channel::<Option<Listening>>();
-        let agent =
-            Worker::spawn(command, move |listening| drop(sender.send(listening))).map_err(local)?;
+        let agent = Worker::spawn(command, move |listening| drop(sender.send(listening)))
+            .map_err(LinkError::local)?;
         let outcome = match news.recv_timeout(AGENT_GRACE) {
             Ok(Some(Listening { port, key })) => {
                 self.call(([127, 0, 0, 1], port).into(), &Credentials::only(identity, key))
             }
-            _ => Err(local("the host's agent did not start").into()),
+            _ => Err(LinkError::local("the host's agent did not start").into()),
         };
         agent.stop(Patience::USUAL);
         outcome
     }
 
     fn call(&self, address: std::net::SocketAddr, credentials: &Credentials) -> Result<(), Halt> {
-        let runtime = link::runtime().map_err(local)?;
+        let runtime = link::runtime().map_err(LinkError::local)?;
         let client = self.wait(&runtime, credentials.connect(address))?;
         let renew = async {
             while client.call(&Request::Lease).await.is_ok() {
@@ -96,7 +92,7 @@ impl DpuRun<'_> {
                 // On a thread of its own, so that a slow disk under the journal costs no lease.
                 thread::Builder::new()
                     .spawn_scoped(scope, || runtime.block_on(renew))
-                    .map_err(local)?;
+                    .map_err(LinkError::local)?;
                 self.qualify(&runtime, &client, credentials)
             });
             runtime.block_on(client.close());
@@ -124,14 +120,14 @@ impl DpuRun<'_> {
         let tasks = |check: &'static Check, attempt| {
             plan.tasks(check, attempt).filter(|task| applies(&task.work, &info))
         };
-        let health = plan.checks(Subject::Dpu).find(|check| check.id == DPU_HEALTH);
+        let health = plan.terms.checks_on(Subject::Dpu).find(|check| check.id == DPU_HEALTH);
         let signals = health.map(|check| Task { check, work: Work::DpuSignals, attempt: 1 });
         let run = |task: Task| self.run_job(runtime, client, &task);
 
         signals
             .clone()
             .into_iter()
-            .chain(plan.checks(Subject::Dpu).flat_map(|check| tasks(check, 1)))
+            .chain(plan.terms.checks_on(Subject::Dpu).flat_map(|check| tasks(check, 1)))
             .try_for_each(run)?;
         for (attempt, pause) in (2..).zip(RETRY_PAUSES) {
             let mut doubts = judge::doubts(&self.scene.journal().history, Subject::Dpu);
@@ -193,7 +189,7 @@ impl DpuRun<'_> {
                 (Some(Failure::software(error)), None)
             }
             Err(Halt::Link(error)) => {
-                (Some(Failure { kind: FailureKind::AgentLost, detail: clip(&error) }), Some(error))
+                (Some(Failure::new(FailureKind::AgentLost, &error)), Some(error))
             }
         };
         progress.finished(self.lane, task, started.elapsed().as_secs_f64(), failure.as_ref());

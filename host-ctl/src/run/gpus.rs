@@ -80,11 +80,12 @@ pub fn discover(
 /// An error says why it stopped early.
 pub fn measure(scene: &Scene, pool: &mut Pool, spare: WorkerId, force: bool) -> Result<(), String> {
     let plan = scene.plan;
-    let copies = plan.checks(Subject::Gpu).any(|check| check.id == HOST_COPY);
+    let copies = plan.terms.checks_on(Subject::Gpu).any(|check| check.id == HOST_COPY);
     let host_buffer = if copies { plan.parameters.host_buffer } else { HostBuffer::Minimal };
     let mut supervisor = Supervisor::new(scene, pool, spare, host_buffer);
-    let tasks =
-        |attempt| plan.checks(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt));
+    let tasks = |attempt| {
+        plan.terms.checks_on(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt))
+    };
     let devices = supervisor.devices();
     for (gpu, device) in devices.iter().enumerate() {
         let busy = |users: &Users| users.processes > 0 || users.memory_bytes > IDLE_MEMORY_BYTES;

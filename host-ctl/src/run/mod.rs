@@ -71,7 +71,7 @@ impl Run<'_> {
     pub fn execute(&self, pool: &mut Pool, journal: &mut Journal) -> Result<()> {
         let usual = if journal.history.header.simulated { SIMULATED_DEADLINE } else { DEADLINE };
         let deadline = self.plan.deadline.unwrap_or(usual);
-        let wants_gpus = self.plan.checks(Subject::Gpu).next().is_some();
+        let wants_gpus = self.plan.terms.covers(Subject::Gpu);
         let discovery = if wants_gpus {
             gpus::discover(self, pool, journal, deadline)?
         } else {

@@ -4,6 +4,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use rackqual_shared::wire::{Command, Failure, FailureKind, HostBuffer, Name, Reply, clip};
+use rackqual_shared::worker;
 
 use super::pool::{News, Pool, WorkerId};
 
@@ -216,10 +217,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if let State::Stopping { died: Some(was) } =
             std::mem::replace(&mut slot.state, State::Closed)
         {
-            let how = status.map_or("it stopped answering".into(), |status| status.to_string());
-            let failure =
-                Failure::new(FailureKind::WorkerDied, format_args!("its worker died ({how})"));
-            self.conclude(gpu, *was, Some(failure));
+            self.conclude(gpu, *was, Some(worker::died("its", status)));
         }
         if status.is_none() {
             self.set_aside(gpu, SetAside::WorkerWillNotDie);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use doca_sim::Card;
 use doca_sim::sysfs::{View, lay_out};
 use rackqual_agent::worker::{self, Platform};
@@ -30,7 +30,7 @@ pub fn serve(root: PathBuf, seed: u64, faults: &[Fault]) -> Result<()> {
             _ => {}
         }
     }
-    let load = move || doca_sim::link(card.clone()).map_err(|error| anyhow!("{error}"));
+    let load = move || Ok(doca_sim::link(card.clone())?);
     worker::serve(&Platform { root, device: None, load: Box::new(load) })
 }
 

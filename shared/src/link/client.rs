@@ -34,6 +34,12 @@ pub enum LinkError {
     Local(String),
 }
 
+impl LinkError {
+    pub fn local(error: impl std::fmt::Display) -> Self {
+        Self::Local(error.to_string())
+    }
+}
+
 impl From<Refusal> for LinkError {
     fn from(refusal: Refusal) -> Self {
         match refusal.code {
@@ -68,10 +74,6 @@ impl From<ConnectionError> for LinkError {
             other => Self::Lost(other.to_string()),
         }
     }
-}
-
-fn local(error: impl std::fmt::Display) -> LinkError {
-    LinkError::Local(error.to_string())
 }
 
 pub struct Client {
@@ -114,12 +116,13 @@ impl Client {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let endpoint = Endpoint::client((from, 0).into()).map_err(local)?;
+        let endpoint = Endpoint::client((from, 0).into()).map_err(LinkError::local)?;
         let shown = Arc::new(OnceLock::new());
         let (seen, keys) = (shown.clone(), pinned.to_vec());
         let admits = move |key| *seen.get_or_init(|| key) == key && keys.contains(&key);
-        let config = transport::client(identity, ALPN, admits).map_err(local)?;
-        let connected = endpoint.connect_with(config, address, "agent").map_err(local)?.await;
+        let config = transport::client(identity, ALPN, admits).map_err(LinkError::local)?;
+        let connected =
+            endpoint.connect_with(config, address, "agent").map_err(LinkError::local)?.await;
         let (connection, agent_key) = match (connected, shown.get().copied()) {
             (Ok(connection), Some(key)) => (connection, key),
             (_, Some(key)) if !pinned.contains(&key) => return Err(LinkError::AgentUnknown(key)),

@@ -87,10 +87,6 @@ pub fn is_round(step: &str) -> bool {
     COPY.iter().chain(COMPUTE).any(|phase| phase.name == step)
 }
 
-fn failed(error: doca::Error) -> Failure {
-    Failure::software(error)
-}
-
 pub fn run(
     doca: &Doca,
     device: &str,
@@ -103,10 +99,10 @@ pub fn run(
     reporter.progress("opening the device", 0.0)?;
     let device = doca
         .open(device)
-        .map_err(failed)?
+        .map_err(Failure::software)?
         .ok_or_else(|| Failure::software("the card has no DPA"))?;
     reporter.progress("starting the DPA", 0.0)?;
-    let dpa = device.start_dpa().map_err(failed)?;
+    let dpa = device.start_dpa().map_err(Failure::software)?;
     let mut bench = Bench::enlist(&dpa, parameters, seed, reporter)?;
 
     let mut shares = BTreeMap::new();
@@ -136,8 +132,10 @@ impl<'a, 'b> Bench<'a, 'b> {
         seed: u64,
         reporter: &'a mut Reporter<'b>,
     ) -> Result<Self> {
-        let (offered, watchdog_seconds) =
-            (dpa.units().map_err(failed)?, dpa.watchdog_seconds().map_err(failed)?);
+        let (offered, watchdog_seconds) = (
+            dpa.units().map_err(Failure::software)?,
+            dpa.watchdog_seconds().map_err(Failure::software)?,
+        );
         if offered > jobs::Dpa::MOST_UNITS.into() || watchdog_seconds == 0 {
             let claim = format_args!(
                 "the device claims {offered} units and a watchdog of {watchdog_seconds} s"
@@ -156,10 +154,11 @@ impl<'a, 'b> Bench<'a, 'b> {
         let slots = slots.ok_or_else(|| Failure::software("no unit is left to test"))?;
 
         let bytes = u32::try_from(parameters.buffer_bytes).map_err(Failure::software)?;
-        let (mut crew, mut members) = (Crew::new(dpa, slots, bytes).map_err(failed)?, Vec::new());
+        let (mut crew, mut members) =
+            (Crew::new(dpa, slots, bytes).map_err(Failure::software)?, Vec::new());
         for unit in units {
             reporter.progress("starting threads", 0.0)?;
-            match crew.enlist(unit).map_err(failed)? {
+            match crew.enlist(unit).map_err(Failure::software)? {
                 Ok(()) => members.push(Member {
                     unit,
                     slot: members.len(),

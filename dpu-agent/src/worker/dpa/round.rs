@@ -8,7 +8,7 @@ use rackqual_dpa::expected::Pattern;
 use rackqual_dpa::{Kernel, Order, Outcome};
 use rackqual_shared::wire::{Failure, FailureKind, Observation, UnitFault, UnitTrouble, clip};
 
-use super::{Bench, Phase, failed};
+use super::{Bench, Phase};
 use crate::worker::Result;
 use crate::worker::arm_memory::miscompare;
 
@@ -40,14 +40,14 @@ impl Bench<'_, '_> {
             // The other buffer still holds an earlier round's pattern, which is its poison.
             if kernel != Kernel::Arithmetic {
                 Pattern::new(seed, member.unit).fill(&mut words, 0);
-                self.crew.write(member.slot, &words).map_err(failed)?;
+                self.crew.write(member.slot, &words).map_err(Failure::software)?;
             }
             let (ticket, repeats) = (self.ticket, repeats[member.role]);
             orders.push((member.slot, Order { ticket, kernel: kernel as u64, repeats, seed }));
         }
-        let all_signals = self.crew.signals().map_err(failed)? + orders.len() as u64;
+        let all_signals = self.crew.signals().map_err(Failure::software)? + orders.len() as u64;
         let start = Instant::now();
-        self.crew.wake(&orders).map_err(failed)?;
+        self.crew.wake(&orders).map_err(Failure::software)?;
         let (end, outcomes) = self.wait(phase, all_signals)?;
 
         let answers = self.answers(phase, repeats, seed)?;
@@ -66,7 +66,7 @@ impl Bench<'_, '_> {
             } else {
                 self.crew
                     .read(member.slot, kernel.last_buffer(repeats), &mut words)
-                    .map_err(failed)?;
+                    .map_err(Failure::software)?;
                 let wrong = Pattern::new(seed, member.unit).compare_after(kernel, repeats, &words);
                 wrong.map(|wrong| UnitTrouble::Miscompare(miscompare(phase.name, wrong)))
             };
@@ -100,9 +100,9 @@ impl Bench<'_, '_> {
                 Err(error) if error.is(DOCA_ERROR_BAD_STATE) => {
                     return Err(self.blame(phase, &running, last_signal));
                 }
-                health => health.map_err(failed)?,
+                health => health.map_err(Failure::software)?,
             }
-            let (count, now) = (count.map_err(failed)?, Instant::now());
+            let (count, now) = (count.map_err(Failure::software)?, Instant::now());
             if count != signals {
                 (signals, last_signal, last_look) = (count, now, now);
             }
@@ -112,7 +112,7 @@ impl Bench<'_, '_> {
             }
 
             last_look = now;
-            let outcomes = self.crew.outcomes().map_err(failed)?;
+            let outcomes = self.crew.outcomes().map_err(Failure::software)?;
             let unfinished =
                 self.members.iter().filter(|member| outcomes[member.slot].finished != self.ticket);
             let begun =

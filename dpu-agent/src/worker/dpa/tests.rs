@@ -24,7 +24,7 @@ fn run_on(card: Card, parameters: &jobs::Dpa, phases: &[Phase]) -> Ran {
     let doca = Doca::new(doca_sim::link(card).unwrap());
     let outcome =
         run(&doca, "mlx5_0", parameters, phases, 1, &mut Reporter::new(&mut send), &mut |_| Ok(()));
-    let outcome = outcome.and(doca.finish().map_err(failed));
+    let outcome = outcome.and(doca.finish().map_err(Failure::software));
     assert_eq!(doca_sim::audit().live_objects, 0, "{outcome:?}");
     Ran { outcome, seen }
 }
