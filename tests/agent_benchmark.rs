@@ -138,7 +138,7 @@ async fn run_jobs(client: &Client, count: u32) -> Result<()> {
         let mut stream = client.start(Job { seed, work: work.clone() }, 10).await?;
         loop {
             if let Response::Finished(outcome) =
-                client.next(&mut stream, Duration::from_secs(30)).await?
+                client.next(&mut stream.incoming, Duration::from_secs(30)).await?
             {
                 break outcome?;
             }

@@ -1,8 +1,8 @@
-//! Builds the real kernels for this CPU.
+//! Builds the real kernels, and the real device side of a send queue, for this CPU.
 
 fn main() {
     let kernels = "../../dpa-kernels/c";
-    for watched in [kernels, "c"] {
+    for watched in [kernels, "c", "../doca-sys/c", "../doca-sys/include"] {
         println!("cargo::rerun-if-changed={watched}");
     }
     let mut build = cc::Build::new();
@@ -17,4 +17,8 @@ fn main() {
         .file(format!("{kernels}/kernels.c"))
         .compile("kernels");
     build.file("c/runtime.c").compile("runtime");
+    cc::Build::new()
+        .includes(["c/stand-in", "../doca-sys/include"])
+        .file("../doca-sys/c/txq.c")
+        .compile("txq");
 }

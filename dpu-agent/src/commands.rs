@@ -11,7 +11,7 @@ use rackqual_shared::link::Pin;
 use rackqual_shared::wire::PublicKey;
 
 use crate::server::{self, Store};
-use crate::worker::{self, Platform};
+use crate::worker::{self, Installed, Platform};
 use crate::{doctor, print, setup};
 
 #[derive(Subcommand)]
@@ -31,7 +31,7 @@ pub enum Command {
         #[command(flatten)]
         machine: Machine,
     },
-    /// Build the DPA kernels with this machine's DOCA SDK
+    /// Build the DPA kernels and the doca back end with this machine's DOCA SDK
     Setup {
         #[command(flatten)]
         sdk: Sdk,
@@ -112,12 +112,13 @@ impl Machine {
     }
 
     fn platform(self) -> Platform {
+        let net = Box::new(Installed { library: setup::send_queue_library(&self.library) });
         let load = move || {
             let path = std::path::absolute(&self.library)?;
             ensure!(path.exists(), "there is no {}: run `rackqual-agent setup`", path.display());
             Ok(Library::load(&path)?)
         };
-        Platform { root: self.root, device: self.device, load: Box::new(load) }
+        Platform { root: self.root, device: self.device, load: Box::new(load), net }
     }
 }
 

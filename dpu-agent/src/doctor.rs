@@ -1,18 +1,15 @@
 //! Checks rackqual's own assumptions on a machine. It says nothing of the card's fitness.
 
-use std::fmt::Write;
-use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use doca::{Doca, conformance};
-use doca_sys::{FUNCTIONS_HEADER, TYPES_HEADER};
+
 use rackqual_shared::wire::agent::Response;
 use rackqual_shared::wire::{Dpa, Failure, Job, Observation, UnitFault, UnitTrouble, Work, jobs};
 
 use crate::worker::{Platform, Reporter};
-use crate::{print, setup};
+use crate::{declarations, print};
 
 const INCONCLUSIVE: u8 = 3;
 
@@ -26,7 +23,7 @@ pub fn examine(sdk: &Path, platform: &Platform) -> Result<u8> {
         };
         print(line.replace(char::is_control, " ")).map(|()| outcome.is_ok())
     };
-    show("our declarations are the SDK's", compare_declarations(sdk))?;
+    show("our declarations are the SDK's", declarations::DPA.compare(sdk))?;
     let usable = match describe(platform) {
         Ok(card) => show(&card, Ok(()))?,
         Err(error) => show("the card and DOCA", Err(error))?,
@@ -56,46 +53,6 @@ fn describe(platform: &Platform) -> Result<String> {
     }
     let version = info.doca_version.unwrap_or_default();
     Ok(format!("{} at {} has a DPA, with DOCA {version}", info.model, info.pci_address))
-}
-
-/// C allows a declaration twice only if both agree, so ours follow the SDK's in one file.
-fn compare_declarations(sdk: &Path) -> Result<()> {
-    let include = sdk.join("include");
-    ensure!(
-        include.is_dir(),
-        "there is no {}: install doca-devel, or give --sdk",
-        include.display()
-    );
-    let mut source = String::new();
-    for header in ["dev", "dpa", "error", "sync_event", "version"] {
-        writeln!(source, "#include <doca_{header}.h>")?;
-    }
-    // Before ours, which would make up for a function that the SDK lacks.
-    for (before, _) in FUNCTIONS_HEADER.lines().filter_map(|line| line.split_once('(')) {
-        let name = before.rsplit([' ', '*']).next().unwrap_or_default();
-        writeln!(source, "_Static_assert(sizeof &{name}, \"\");")?;
-    }
-    for (name, value) in
-        TYPES_HEADER.lines().filter_map(|line| line.trim_end_matches(',').split_once('='))
-    {
-        writeln!(source, "_Static_assert({name} == {value}, \"{name}\");")?;
-    }
-    let aliases =
-        TYPES_HEADER.lines().filter(|line| line.starts_with("typedef") && line.ends_with(';'));
-    source.extend(aliases.flat_map(|line| [line, "\n"]));
-    source += &FUNCTIONS_HEADER.replace("#pragma once", "");
-
-    let scratch = tempfile::tempdir()?;
-    let file = scratch.path().join("declarations.c");
-    fs::write(&file, source)?;
-    let mut gcc = Command::new("gcc");
-    gcc.args([
-        "-fsyntax-only",
-        "-DDOCA_ALLOW_EXPERIMENTAL_API",
-        "-Wno-deprecated-declarations",
-        "-isystem",
-    ]);
-    setup::run(gcc.arg(include).arg(file))
 }
 
 fn check_rule(platform: &Platform, rule: &conformance::Rule) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The agent: it measures one card for a controller, and judges nothing.
+//! The agent: it measures a card, or one end of a GPU's traffic, for a controller, and judges nothing.
 //!
 //! The serving process holds the keys, the lease and the deadlines, and never loads DOCA. Each job
 //! has a worker process of its own, which does.
@@ -7,6 +7,7 @@
 
 pub mod card;
 mod commands;
+mod declarations;
 mod doctor;
 mod server;
 mod setup;

@@ -1,12 +1,16 @@
-//! Builds the kernels with the machine's own dpacc, since no SDK may be shipped with the agent.
+//! Builds the device code with the machine's own SDK, since none may be shipped with the agent.
 
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use doca_sys::{APP_NAME, Library};
+use doca_sys::{APP_NAME, Library, NET_SOURCES, NetLibrary};
+use tempfile::TempDir;
+
+use crate::declarations;
 
 /// Before DOCA 3.2, dpacc does not know the ConnectX-9.
 const PROCESSORS: [&str; 2] =
@@ -18,33 +22,113 @@ const DEVICE_OPTIONS: &str =
 /// What NVIDIA's sample asks for, to wake its threads the same way.
 const ATTRIBUTES: &str = "Feature_list:\n  Generating_Empty_CQE: true\n";
 
+/// The `doca` back end lies beside the kernels.
+pub fn send_queue_library(kernels: &Path) -> PathBuf {
+    kernels.with_file_name("send-queue.so")
+}
+
+/// Builds whatever the SDK has the parts for.
 pub fn build(sdk: &Path, library: &Path) -> Result<()> {
     let (sdk, library) = (std::path::absolute(sdk)?, std::path::absolute(library)?);
     let dpacc = sdk.join("tools/dpacc");
-    ensure!(dpacc.exists(), "there is no {}: install doca-devel, or give --sdk", dpacc.display());
-    let libraries = library_folder(&sdk)?;
-    let folder = library.parent().context("--library names no file")?;
-    // Beside the result, so that a failed build leaves the old kernels as they were.
-    let scratch = fs::create_dir_all(folder)
-        .and_then(|()| tempfile::tempdir_in(folder))
-        .with_context(|| format!("cannot write in {}", folder.display()))?;
-    for (name, text) in rackqual_dpa::SOURCES.into_iter().chain([("attributes.yaml", ATTRIBUTES)]) {
-        fs::write(scratch.path().join(name), text)
-            .with_context(|| format!("cannot write {name}"))?;
+    let (has_dpa, has_gpunetio) =
+        (dpacc.exists(), sdk.join("include/doca_gpunetio_eth_def.h").exists());
+    ensure!(
+        has_dpa || has_gpunetio,
+        "there is no {}: install doca-devel, or give --sdk",
+        dpacc.display()
+    );
+    if has_dpa {
+        build_kernels(&sdk, &dpacc, &library)?;
     }
-    let tool = |program: &Path| {
-        let mut command = Command::new(program);
-        command.current_dir(&scratch);
-        command
-    };
+    match has_gpunetio.then(|| build_send_queue(&sdk, &send_queue_library(&library))) {
+        // A card's SDK has GPUNetIO's headers whether or not the card has a GPU and CUDA.
+        Some(Err(error)) if has_dpa => {
+            crate::print(format_args!("The doca back end for send queues was not built: {error:#}"))
+        }
+        outcome => outcome.unwrap_or(Ok(())),
+    }
+}
 
+/// Beside the result, so that a failed build leaves the old one as it was.
+struct Scratch(TempDir);
+
+impl Scratch {
+    fn beside<'a>(
+        library: &Path,
+        files: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self> {
+        let folder = library.parent().context("--library names no file")?;
+        let scratch = fs::create_dir_all(folder)
+            .and_then(|()| tempfile::tempdir_in(folder))
+            .with_context(|| format!("cannot write in {}", folder.display()))?;
+        for (name, text) in files {
+            fs::write(scratch.path().join(name), text)
+                .with_context(|| format!("cannot write {name}"))?;
+        }
+        Ok(Self(scratch))
+    }
+
+    fn tool(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0);
+        command
+    }
+
+    /// The agent finds DOCA's functions through the result, so it must need them whatever it calls.
+    fn link(&self, sdk: &Path, inputs: &[&str], needs: &[&str]) -> Result<PathBuf> {
+        let mut link = self.tool("gcc");
+        link.args(["-shared", "-o", "built.so"]).args(inputs).arg("-Wl,--no-as-needed").args(needs);
+        for folder in [library_folder(sdk)?, format!("{}/../flexio/lib", sdk.display())] {
+            link.args(["-L", &folder, "-Xlinker", "-rpath", "-Xlinker", &folder]);
+        }
+        run(&mut link).map(|()| self.0.path().join("built.so"))
+    }
+}
+
+fn install(built: &Path, library: &Path, version: &str) -> Result<()> {
+    fs::set_permissions(built, Permissions::from_mode(0o755))
+        .and_then(|()| fs::rename(built, library))
+        .with_context(|| format!("cannot write {}", library.display()))?;
+    crate::print(format_args!("Built {} for DOCA {version}", library.display()))
+}
+
+fn build_send_queue(sdk: &Path, library: &Path) -> Result<()> {
+    declarations::SEND_QUEUE.compare(sdk)?;
+    let scratch = Scratch::beside(library, NET_SOURCES)?;
+    let compile = |spelling: &str| {
+        run(scratch
+            .tool("gcc")
+            .args(["-c", "txq.c", "-O2", "-fPIC", "-DDOCA_ALLOW_EXPERIMENTAL_API", spelling])
+            .args([
+                "-Werror=implicit-function-declaration",
+                "-Werror=incompatible-pointer-types",
+                "-Wno-deprecated-declarations",
+            ])
+            .args(["-I/usr/local/cuda/include", "-isystem"])
+            .arg(sdk.join("include")))
+    };
+    compile("-URACKQUAL_LATER_DOCA").or_else(|_| compile("-DRACKQUAL_LATER_DOCA"))?;
+    let built = scratch.link(
+        sdk,
+        &["txq.o"],
+        &["-ldoca_gpunetio", "-ldoca_eth", "-ldoca_flow", "-ldoca_common"],
+    )?;
+    install(&built, library, NetLibrary::load(&built)?.version())
+}
+
+fn build_kernels(sdk: &Path, dpacc: &Path, library: &Path) -> Result<()> {
+    let libraries = library_folder(sdk)?;
+    let files = rackqual_dpa::SOURCES.into_iter().chain([("attributes.yaml", ATTRIBUTES)]);
+    let scratch = Scratch::beside(library, files)?;
     let to_blob = sdk.join("tools/dpa-app-attributes2blob");
     let attributes = to_blob.exists().then_some("--dpa-proc-attr=attributes.blob");
     if attributes.is_some() {
-        run(tool(&to_blob).args(["attributes.yaml", "attributes.blob"]))?;
+        run(scratch.tool(&to_blob).args(["attributes.yaml", "attributes.blob"]))?;
     }
     let compile = |processors: &str| {
-        run(tool(&dpacc)
+        run(scratch
+            .tool(dpacc)
             .args(["kernels.c", "-o", "kernels.a", "-hostcc=gcc", "-flto"])
             .arg(format!("-mcpu={processors}"))
             .arg(HOST_OPTIONS)
@@ -56,40 +140,19 @@ pub fn build(sdk: &Path, library: &Path) -> Result<()> {
     };
     compile(PROCESSORS[0]).or_else(|_| compile(PROCESSORS[1]))?;
 
-    let mut link = tool("gcc".as_ref());
-    link.args([
-        "-shared",
-        "-o",
-        "kernels.so",
-        "-Wl,--whole-archive",
-        "kernels.a",
-        "-Wl,--no-whole-archive",
-    ]);
-    // The agent finds DOCA's functions through this object, so it must need DOCA whatever it calls.
-    link.args(["-Wl,--no-as-needed", "-ldoca_dpa", "-ldoca_common", "-lflexio"]);
-    for folder in [libraries, format!("{}/../flexio/lib", sdk.display())] {
-        link.args(["-L", &folder, "-Xlinker", "-rpath", "-Xlinker", &folder]);
-    }
-    run(&mut link)?;
-
-    let built = scratch.path().join("kernels.so");
-    let version = Library::load(&built)?.version().to_owned();
-    fs::set_permissions(&built, Permissions::from_mode(0o755))
-        .and_then(|()| fs::rename(&built, &library))
-        .with_context(|| format!("cannot write {}", library.display()))?;
-    crate::print(format_args!(
-        "Built {} for DOCA {version}. Next: rackqual-agent doctor",
-        library.display()
-    ))
+    let inputs = ["-Wl,--whole-archive", "kernels.a", "-Wl,--no-whole-archive"];
+    let built = scratch.link(sdk, &inputs, &["-ldoca_dpa", "-ldoca_common", "-lflexio"])?;
+    install(&built, library, Library::load(&built)?.version())?;
+    crate::print("Next: rackqual-agent doctor")
 }
 
 /// Debian's layout, or Red Hat's.
 fn library_folder(sdk: &Path) -> Result<String> {
     let folders =
         [sdk.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH)), sdk.join("lib64")];
-    let found = folders.iter().find(|folder| folder.join("libdoca_dpa.so").exists());
+    let found = folders.iter().find(|folder| folder.join("libdoca_common.so").exists());
     Ok(found
-        .with_context(|| format!("there is no libdoca_dpa.so under {}", sdk.display()))?
+        .with_context(|| format!("there is no libdoca_common.so under {}", sdk.display()))?
         .display()
         .to_string())
 }

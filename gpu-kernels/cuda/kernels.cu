@@ -4,5 +4,6 @@
 #include "chase.cuh"
 #include "copy.cuh"
 #include "latch.cuh"
+#include "put.cuh"
 #include "search.cuh"
 #include "sweep.cuh"

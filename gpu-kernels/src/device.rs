@@ -2,7 +2,7 @@
 
 use rackqual_shared::wire::{Failure, GpuInfo, Host, HostBuffer, Link, Placement, Unavailable};
 
-use crate::pattern::{CELL_BYTES, Pattern};
+use crate::pattern::{CELL_BYTES, Pattern, Shape};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -54,6 +54,15 @@ pub trait Gpu {
     /// Launches a kernel that only hands `token` back. Gives what came back, and the seconds taken.
     fn dispatch(&mut self, queue: usize, token: u32) -> Result<(u32, f64)>;
 
+    /// Gives each block's start and end, in seconds on the GPU's clock since the first start.
+    fn put(&mut self, puts: &Puts) -> Result<Vec<(f64, f64)>>;
+
+    /// Lets other processes have the memory that is kept between jobs.
+    fn give_back_memory(&mut self);
+
+    /// Memory of another GPU, until `release_all`. `None` if this GPU cannot reach it.
+    fn allocate_on_peer(&mut self, uuid: &str, bytes: u64) -> Result<Option<Span>>;
+
     fn run_in_order(&mut self, ops: &[Op]) -> Result<Vec<Outcome>> {
         Ok(self.run(&[ops])?.concat())
     }
@@ -63,6 +72,7 @@ pub trait Gpu {
 pub enum Buffer {
     Host,
     Device(usize),
+    Peer,
 }
 
 /// A range of bytes. Back ends refuse one that leaves its buffer or splits a cell.
@@ -198,6 +208,36 @@ impl Mismatch {
             }
         }
         mismatch
+    }
+}
+
+/// Every thread puts `windows` windows of `window` messages, with a quiet after each.
+#[derive(Clone, Copy, Debug)]
+pub struct Puts {
+    /// A slot for every message: by window, then by place in the window, then by sender.
+    pub slots: Span,
+    pub key: u64,
+    /// Where the first message stands in the stream of all messages. A multiple of a cell.
+    pub first_byte: u64,
+    /// 8, or a multiple of a cell.
+    pub bytes: u32,
+    pub window: u32,
+    pub windows: u32,
+    pub blocks: u32,
+    pub threads: u32,
+    /// For one sender of 8 bytes: each message is read back, in place of a quiet.
+    pub echo: bool,
+}
+
+impl Puts {
+    pub fn messages(&self) -> u64 {
+        [self.window, self.windows, self.blocks, self.threads].map(u64::from).iter().product()
+    }
+
+    /// What the slots hold afterwards. Each word is its own place in the stream, so each message
+    /// carries its sequence number.
+    pub fn pattern(&self) -> Pattern {
+        Pattern::from(Shape::Address { key: self.key }).skip(self.first_byte)
     }
 }
 

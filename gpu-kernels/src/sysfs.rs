@@ -64,6 +64,20 @@ impl Sysfs {
     }
 }
 
+/// As Linux spells it. lspci leaves the domain out, and nvidia-smi gives it eight digits.
+pub fn pci_address(text: &str) -> Option<String> {
+    let (slot, function) = text.trim().split_once('.').unwrap_or((text.trim(), "0"));
+    let number = |part: &str| u32::from_str_radix(part, 16).ok();
+    let parts: Option<Vec<u32>> = slot.split(':').chain([function]).map(number).collect();
+    match parts?[..] {
+        [bus, device, function] => Some(format!("0000:{bus:02x}:{device:02x}.{function:x}")),
+        [domain, bus, device, function] => {
+            Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
+        }
+        _ => None,
+    }
+}
+
 fn read(path: &Path) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }

@@ -16,6 +16,10 @@ pub fn dpu_label(index: usize) -> String {
     format!("dpu{index}")
 }
 
+pub fn nic_label(index: usize) -> String {
+    format!("nic{index}")
+}
+
 /// Letter case, and the choice of `-`, `_` or a space, make no difference to a name.
 pub fn plain(name: &str) -> String {
     name.trim().to_lowercase().replace(['-', ' '], "_")

@@ -14,6 +14,7 @@ pub enum Unit {
     Ratio,
     Count,
     PerSecond,
+    BitsPerSecond,
     Celsius,
     /// A count of what should not happen.
     Events,
@@ -42,6 +43,7 @@ impl Unit {
             Self::Ratio => format!("{:.1}%", value * 100.0),
             Self::Count | Self::Events => format!("{value:.0}"),
             Self::PerSecond => scaled(&[(1e3, "k/s"), (1e6, "M/s"), (1e9, "G/s")]),
+            Self::BitsPerSecond => scaled(&[(1e6, "Mb/s"), (1e9, "Gb/s")]),
             Self::Celsius => format!("{value:.0} °C"),
         }
     }
@@ -56,6 +58,15 @@ impl Unit {
             Self::PerSecond => {
                 let amount = size(text.to_lowercase().trim_end_matches("/s")).ok();
                 Ok(amount.with_context(|| format!("`{text}` is not a rate, such as 20 M/s"))?
+                    as f64)
+            }
+            Self::BitsPerSecond => {
+                let amount =
+                    ["bit/s", "b/s", "bps"].iter().find_map(|unit| text.strip_suffix(unit));
+                let bits =
+                    amount.and_then(|amount| size(amount).ok()).filter(|&bits| bits >= 1_000_000);
+                Ok(bits
+                    .with_context(|| format!("`{text}` is not a rate in bits, such as 190 Gb/s"))?
                     as f64)
             }
             Self::Celsius => Ok(count(text.trim_end_matches(['C', 'c', '°', ' ']), 1, 200)?.into()),

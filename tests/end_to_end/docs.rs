@@ -55,7 +55,11 @@ fn the_docs_tables_are_the_catalogues() {
     assert_holds(
         "simulator.md",
         "faults",
-        &table(&list["faults"], "Fault | What happens (and the verdict)", &["kind", "meaning"]),
+        &table(
+            &list["faults"],
+            "Fault | On | What happens (and the verdict)",
+            &["kind", "on", "meaning"],
+        ),
     );
 }
 

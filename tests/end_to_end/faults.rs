@@ -9,7 +9,7 @@ fn with_fault(kind: &str, verdict: &str) -> Report {
     for result in report.results().filter(|result| result["device"] != "gpu3") {
         assert!(result["status"] == "pass" && items(&result["findings"]).count() == 0, "{result}");
     }
-    assert_eq!(report.results().count(), 8 * 5 + 3);
+    assert_eq!(report.results().count(), 8 * 6 + 3 + 2);
     assert!(report.findings().all(|finding| !text(&finding["action"]).is_empty()));
     report
 }
@@ -138,7 +138,7 @@ fn a_gpu_in_use_is_left_alone_unless_the_user_insists() {
 #[test]
 fn a_failure_outranks_inconclusive_and_each_fault_gets_one_line() {
     let run = Site::new().run(
-        "--simulate --profile quick --gpu 0,1 --fault worker-crash@gpu0 --fault wrong-answer@gpu1",
+        "--simulate --profile quick --gpu 0,1,2 --fault worker-crash@gpu0 --fault wrong-answer@gpu1",
     );
     assert_eq!(run.status, Some(1));
     let ending: Vec<&str> =

@@ -8,7 +8,7 @@ use crate::support::*;
 fn the_standard_run_passes_with_every_figure_and_no_finding() {
     let report = simulate("").report("pass");
     assert_eq!((&report.0["schema"], &report.0["simulated"]), (&json!(1), &json!(true)));
-    assert_eq!(report.results().filter(|result| result["status"] == "pass").count(), 8 * 5 + 3);
+    assert_eq!(report.results().filter(|result| result["status"] == "pass").count(), 8 * 6 + 3 + 2);
     assert_eq!(report.findings().count(), 0);
     assert_eq!(items(&report.result("gpu.host-copy", "gpu7")["metrics"]).count(), 16);
     for metric in report.results().flat_map(|result| items(&result["metrics"])) {
@@ -39,7 +39,7 @@ fn memory_rates_say_what_they_count_and_are_set_against_the_matching_peak() {
 fn the_text_report_ends_with_a_verdict_marked_as_simulated() {
     let run = Site::new().run("--simulate --profile quick --gpu 0");
     assert!(
-        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 8 of 8"),
+        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 11 of 11"),
         "{}",
         run.stdout
     );

@@ -33,6 +33,10 @@ fn version_1_journals_open_whole() {
         "wrong-answer@gpu2/sm10",
     ];
     assert_eq!(faulty.blames(), blames);
+
+    let traffic = report_on(fixture("journal-v1-traffic.jsonl")).report("fail");
+    assert_eq!(traffic.blames(), ["packet-corrupt@nic0"]);
+    assert!(traffic.metric("gpu1", "peer_memory_put_rate").is_some());
 }
 
 #[test]

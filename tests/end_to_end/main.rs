@@ -13,3 +13,4 @@ mod judging;
 mod plans;
 mod stopping;
 mod support;
+mod traffic;

@@ -32,6 +32,8 @@ pub struct Card {
     pub failing_call: Option<(String, u64)>,
     /// Called whenever threads are woken.
     pub on_wake: fn(),
+    /// What its first port sends into.
+    pub cable: nic_sim::Cable,
 }
 
 /// A BlueField-3, with its heap and watchdog scaled down.
@@ -46,6 +48,7 @@ impl Default for Card {
             faults: Vec::new(),
             failing_call: None,
             on_wake: || {},
+            cable: nic_sim::Cable::default(),
         }
     }
 }

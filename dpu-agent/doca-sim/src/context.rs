@@ -68,6 +68,7 @@ exports! {
     fn doca_dev_close(world, dev: *mut doca_dev) {
         unused(world.contexts.any(|context| context.dev == dev.addr()))?;
         unused(world.events.any(|event| event.subscriber == Some(dev.addr())))?;
+        unused(world.net.uses(dev.addr()))?;
         world.devs.remove(dev)
     }
 

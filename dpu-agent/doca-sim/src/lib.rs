@@ -9,13 +9,14 @@
 mod card;
 mod context;
 mod device;
+mod gpunetio;
 mod heap;
 pub mod sysfs;
 mod threads;
 mod world;
 
 pub use card::{Card, Fault};
-use doca_sys::{Api, Library, LoadError};
+use doca_sys::{Api, Library, LoadError, NetApi, NetLibrary};
 pub use world::{Audit, audit};
 
 /// The stand-in without `dlopen`, for the calling thread.
@@ -57,4 +58,36 @@ pub fn link(card: Card) -> Result<Library, LoadError> {
     };
     // SAFETY: these functions keep DOCA's contract, and the program is the real kernels.
     unsafe { Library::from_parts(api, device::program()) }
+}
+
+/// The same, for send queues.
+pub fn link_net(card: Card) -> Result<NetLibrary, LoadError> {
+    use context::*;
+    use gpunetio::*;
+
+    macro_rules! table {
+        ($($function:ident)+) => {
+            NetApi { __library: libloading::os::unix::Library::this().into(), $($function),+ }
+        };
+    }
+
+    world::reset(card);
+    let api = table! {
+        doca_version_runtime doca_error_get_name
+        doca_devinfo_create_list doca_devinfo_destroy_list doca_devinfo_get_ibdev_name
+        doca_dev_open doca_dev_close
+        doca_flow_cfg_create doca_flow_cfg_set_pipe_queues doca_flow_cfg_set_mode_args
+        doca_flow_cfg_destroy doca_flow_init doca_flow_destroy
+        doca_flow_port_cfg_create doca_flow_port_cfg_set_port_id doca_flow_port_cfg_set_dev
+        doca_flow_port_cfg_destroy doca_flow_port_start doca_flow_port_stop
+        doca_gpu_create doca_gpu_destroy doca_gpu_mem_alloc doca_gpu_mem_free doca_gpu_dmabuf_fd
+        doca_eth_txq_create doca_eth_txq_destroy doca_eth_txq_get_gpu_handle
+        doca_ctx_set_datapath_on_gpu doca_ctx_start doca_ctx_stop
+        doca_mmap_create doca_mmap_add_dev doca_mmap_set_memrange doca_mmap_set_dmabuf_memrange
+        doca_mmap_set_permissions doca_mmap_start doca_mmap_destroy
+        rackqual_txq_revision rackqual_txq_prepare rackqual_txq_apply_id rackqual_txq_progress
+        rackqual_txq_key rackqual_txq_handle_bytes rackqual_txq_rings
+    };
+    // SAFETY: these functions keep DOCA's contract.
+    unsafe { NetLibrary::from_table(api) }
 }

@@ -21,7 +21,9 @@ pub fn lay_out(root: &Path, view: View, serial: &str) -> io::Result<()> {
     };
     let bridge = "sys/devices/pci0000:00/0000:00:00.0";
     let functions = [0, 1].map(|port| format!("{bridge}/0000:03:00.{port}"));
-    fs::create_dir_all(root.join("sys/bus/pci/devices"))?;
+    for folder in ["sys/bus/pci/devices", "sys/class/net", "sys/class/infiniband"] {
+        fs::create_dir_all(root.join(folder))?;
+    }
     for device in functions.iter().map(String::as_str).chain([bridge]) {
         for (file, text) in [
             ("vendor", "0x15b3\n"),
@@ -48,6 +50,20 @@ pub fn lay_out(root: &Path, view: View, serial: &str) -> io::Result<()> {
             (format!("{rdma}/ports/1/counters/link_downed"), "0"),
             (format!("net/sim{port}/statistics/rx_crc_errors"), "7"),
             (format!("net/sim{port}/carrier_down_count"), "1"),
+            (format!("net/sim{port}/statistics/tx_packets"), "41"),
+            (format!("net/sim{port}/statistics/rx_packets"), "43"),
+            (format!("net/sim{port}/statistics/rx_dropped"), "5"),
+            (format!("net/sim{port}/address"), ["02:00:00:00:00:10", "02:00:00:00:00:11"][port]),
+            (format!("net/sim{port}/type"), "1"),
+            (format!("net/sim{port}/mtu"), "1500"),
+            (format!("net/sim{port}/carrier"), "1"),
+            (format!("net/sim{port}/speed"), "200000"),
+            (format!("{rdma}/ports/1/state"), "4: ACTIVE"),
+            (format!("{rdma}/ports/1/gids/0"), "fe80:0000:0000:0000:0000:00ff:fe00:0010"),
+            (format!("{rdma}/ports/1/gid_attrs/types/0"), "IB/RoCE v1"),
+            (format!("{rdma}/ports/1/gids/3"), "0000:0000:0000:0000:0000:ffff:c000:0200"),
+            (format!("{rdma}/ports/1/gid_attrs/types/3"), "RoCE v2"),
+            ("numa_node".into(), "1"),
             (format!("{hwmon}/name"), "mlx5"),
             (format!("{hwmon}/temp1_label"), "asic"),
             (format!("{hwmon}/temp1_input"), "58000"),
@@ -55,6 +71,18 @@ pub fn lay_out(root: &Path, view: View, serial: &str) -> io::Result<()> {
         ] {
             write(&format!("{function}/{file}"), format!("{text}\n").as_bytes())?;
         }
+        let interface = format!("{function}/net/sim{port}");
+        symlink("../..", root.join(&interface).join("device"))?;
+        symlink("../../../../bus/pci/drivers/mlx5_core", root.join(function).join("driver"))?;
+        symlink(
+            Path::new("../../..").join(interface),
+            root.join(format!("sys/class/net/sim{port}")),
+        )?;
+        symlink("../..", root.join(function).join(&rdma).join("device"))?;
+        symlink(
+            Path::new("../../..").join(function).join(rdma),
+            root.join(format!("sys/class/infiniband/mlx5_{port}")),
+        )?;
     }
     // Small enough that the Arm's memory test is a scale model too.
     write("proc/meminfo", b"MemTotal:          65536 kB\nMemAvailable:      32768 kB\n")?;

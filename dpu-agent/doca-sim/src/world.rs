@@ -95,6 +95,7 @@ pub struct World {
     pub events: Table<Event>,
     pub heap: BTreeMap<u64, Block>,
     pub woken: VecDeque<Id>,
+    pub net: crate::gpunetio::Net,
 }
 
 thread_local! {
@@ -120,7 +121,8 @@ pub fn audit() -> Audit {
             + world.threads.0.len()
             + world.completions.0.len()
             + world.events.0.len()
-            + world.heap.len(),
+            + world.heap.len()
+            + world.net.live_objects(),
         failed: world.failed,
     })
 }

@@ -9,11 +9,18 @@
 #[rustfmt::skip]
 mod bindings;
 
+#[allow(non_camel_case_types, clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks)]
+#[rustfmt::skip]
+mod net_bindings;
+mod net;
+
 use std::ffi::{CStr, c_char};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 pub use bindings::*;
+pub use net::*;
+pub use net_bindings::*;
 
 pub const FUNCTIONS_HEADER: &str = include_str!("../include/rackqual_doca.h");
 pub const TYPES_HEADER: &str = include_str!("../include/rackqual_doca_types.h");
@@ -24,12 +31,17 @@ pub const APP_NAME: &str = "rackqual_app";
 const MAJOR: u32 = 3;
 const MINORS: RangeInclusive<u32> = 0..=6;
 
+/// The stand-in has this in its version.
+const STAND_IN_MARK: &str = "simulated";
+
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]
     Library(#[from] libloading::Error),
     #[error("DOCA {0} is installed, and these bindings are for {MAJOR}.{oldest} to {MAJOR}.{newest}", oldest = MINORS.start(), newest = MINORS.end())]
     Version(String),
+    #[error("the send queue's library is of another revision: run `rackqual-agent setup` again")]
+    StaleQueue,
 }
 
 /// The addresses by which DOCA knows our device code.
@@ -85,12 +97,18 @@ impl Library {
         &self.version
     }
 
-    /// The stand-in says so in its version.
     pub fn is_simulated(&self) -> bool {
-        self.version.contains("simulated")
+        self.version.contains(STAND_IN_MARK)
     }
+}
 
-    pub fn error_name(&self, error: doca_error) -> String {
+/// What every table can do.
+pub trait Table {
+    fn error_name(&self, error: doca_error) -> String;
+}
+
+impl Table for Library {
+    fn error_name(&self, error: doca_error) -> String {
         // SAFETY: it takes any code, and gives a static string.
         unsafe { text((self.api.doca_error_get_name)(error)) }
     }

@@ -1,15 +1,12 @@
 //! A device, its DPA, and the things that a DPA context holds.
 
-use std::ffi::CStr;
-use std::slice;
-
 use bytemuck::Pod;
 use doca_sys::{
-    DOCA_DEVINFO_IBDEV_NAME_SIZE, DOCA_ERROR_NOT_SUPPORTED, doca_dev, doca_devinfo, doca_dpa,
-    doca_dpa_eu_affinity, doca_dpa_notification_completion, doca_dpa_thread, doca_sync_event,
+    DOCA_ERROR_NOT_SUPPORTED, doca_dev, doca_devinfo, doca_dpa, doca_dpa_eu_affinity,
+    doca_dpa_notification_completion, doca_dpa_thread, doca_sync_event,
 };
 
-use crate::handle::{Doca, Error, Owned, Result, call, step};
+use crate::handle::{Doca, Error, Owned, Result, call, find_device, step};
 
 pub struct Device<'a> {
     dev: Owned<'a, doca_dev>,
@@ -19,33 +16,18 @@ pub struct Device<'a> {
 impl Doca {
     /// By RDMA name, such as `mlx5_0`. `None` if the device has no DPA.
     pub fn open(&self, wanted: &str) -> Result<Option<Device<'_>>> {
-        let mut count = 0;
-        // SAFETY: the list holds `count` entries until it is destroyed, the name's buffer is as
-        // long as stated, and `Device` closes the device before it destroys the list.
+        // SAFETY: the entry is live until the list is destroyed, which `Device` does last.
         unsafe {
-            let list = Owned::new(self, step!(self, doca_devinfo_destroy_list), |out| {
-                call!(self, doca_devinfo_create_list(out, &raw mut count))
-            })?;
-            let all =
-                if count == 0 { &[] } else { slice::from_raw_parts(list.raw, count as usize) };
-            for &info in all {
-                const SIZE: u32 = DOCA_DEVINFO_IBDEV_NAME_SIZE;
-                let mut name = [0u8; SIZE as usize];
-                call!(self, doca_devinfo_get_ibdev_name(info, name.as_mut_ptr().cast(), SIZE))?;
-                if CStr::from_bytes_until_nul(&name).map(CStr::to_bytes) != Ok(wanted.as_bytes()) {
-                    continue;
-                }
-                match call!(self, doca_dpa_cap_is_supported(info)) {
-                    Err(error) if error.is(DOCA_ERROR_NOT_SUPPORTED) => return Ok(None),
-                    answer => answer?,
-                }
-                let dev = Owned::new(self, step!(self, doca_dev_close), |out| {
-                    call!(self, doca_dev_open(info, out))
-                })?;
-                return Ok(Some(Device { dev, _list: list }));
+            let (list, info) = find_device!(self, wanted);
+            match call!(self, doca_dpa_cap_is_supported(info)) {
+                Err(error) if error.is(DOCA_ERROR_NOT_SUPPORTED) => return Ok(None),
+                answer => answer?,
             }
+            let dev = Owned::new(self, step!(self, doca_dev_close), |out| {
+                call!(self, doca_dev_open(info, out))
+            })?;
+            Ok(Some(Device { dev, _list: list }))
         }
-        Err(Error::NoDevice(wanted.into()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ptr;
 
-use doca_sys::{DOCA_SUCCESS, Library, doca_error};
+use doca_sys::{DOCA_SUCCESS, Library, Table, doca_error};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -25,8 +25,8 @@ impl Error {
     }
 }
 
-pub struct Doca {
-    pub library: Library,
+pub struct Doca<L = Library> {
+    pub library: L,
     teardown: RefCell<Result<()>>,
 }
 
@@ -46,10 +46,32 @@ macro_rules! step {
 }
 pub(crate) use step;
 
+/// The list of devices, and the entry with this RDMA name. It needs an `unsafe` block.
+macro_rules! find_device {
+    ($doca:expr, $wanted:expr) => {{
+        const SIZE: u32 = doca_sys::DOCA_DEVINFO_IBDEV_NAME_SIZE;
+        let mut count = 0;
+        let list = Owned::new($doca, step!($doca, doca_devinfo_destroy_list), |out| {
+            call!($doca, doca_devinfo_create_list(out, &raw mut count))
+        })?;
+        let mut found = None;
+        for info in (0..count as usize).map(|index| *list.raw.add(index)) {
+            let mut name = [0u8; SIZE as usize];
+            call!($doca, doca_devinfo_get_ibdev_name(info, name.as_mut_ptr().cast(), SIZE))?;
+            if name.split(|&byte| byte == 0).next() == Some($wanted.as_bytes()) {
+                found = Some(info);
+                break;
+            }
+        }
+        (list, found.ok_or_else(|| Error::NoDevice($wanted.into()))?)
+    }};
+}
+pub(crate) use find_device;
+
 type Step<T> = (&'static str, unsafe extern "C" fn(*mut T) -> doca_error);
 
-impl Doca {
-    pub fn new(library: Library) -> Self {
+impl<L: Table> Doca<L> {
+    pub fn new(library: L) -> Self {
         Self { library, teardown: RefCell::new(Ok(())) }
     }
 
@@ -73,19 +95,19 @@ impl Doca {
     }
 }
 
-pub(crate) struct Owned<'a, T> {
-    pub doca: &'a Doca,
+pub(crate) struct Owned<'a, T, L: Table = Library> {
+    pub doca: &'a Doca<L>,
     pub raw: *mut T,
     stop: Option<Step<T>>,
     destroy: Step<T>,
 }
 
-impl<'a, T> Owned<'a, T> {
+impl<'a, T, L: Table> Owned<'a, T, L> {
     /// # Safety
     /// On success, `create` must have written a new handle that `destroy` releases. The result
     /// must be dropped before the handles that it was made from.
     pub unsafe fn new(
-        doca: &'a Doca,
+        doca: &'a Doca<L>,
         destroy: Step<T>,
         create: impl FnOnce(*mut *mut T) -> Result<()>,
     ) -> Result<Self> {
@@ -104,7 +126,7 @@ impl<'a, T> Owned<'a, T> {
     }
 }
 
-impl<T> Drop for Owned<'_, T> {
+impl<T, L: Table> Drop for Owned<'_, T, L> {
     fn drop(&mut self) {
         for (name, release) in self.stop.into_iter().chain([self.destroy]) {
             // SAFETY: the handle is live until `destroy`, which comes last.

@@ -1,4 +1,4 @@
-//! DOCA's DPA behind owning handles. A child borrows its parent, so teardown cannot run out of
+//! DOCA's DPA and GPU send queues behind owning handles. A child borrows its parent, so teardown cannot run out of
 //! order, and an error in a destructor is kept for [`Doca::finish`].
 
 #![allow(unsafe_code)]
@@ -7,7 +7,9 @@ pub mod conformance;
 mod crew;
 mod dpa;
 mod handle;
+mod txq;
 
 pub use crew::Crew;
 pub use dpa::{Device, Dpa};
 pub use handle::{Doca, Error, Result};
+pub use txq::{Payload, Port, Txq};

@@ -1,5 +1,6 @@
 //! A card as Linux shows it, from its own Arm cores or from its host. Nothing here writes.
 
+mod port;
 mod signals;
 mod vpd;
 
@@ -9,6 +10,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rackqual_shared::wire::{Dpa, DpuInfo, DpuMode, Failure, FailureKind, clip};
+
+pub use self::port::Port;
+pub use self::signals::ethtool_statistics;
 
 pub const ROOT_VARIABLE: &str = "RACKQUAL_ROOT";
 
@@ -129,10 +133,10 @@ impl Card {
 
     /// By the RDMA name or PCI address of any of its ports.
     pub fn answers_to(&self, selector: &str) -> bool {
-        let selector = selector.trim().to_lowercase();
+        let (address, selector) =
+            (rackqual_gpu::pci_address(selector), selector.trim().to_lowercase());
         self.functions.iter().any(|function| {
-            let addresses = [selector.clone(), format!("0000:{selector}")];
-            addresses.contains(&name(function)) || rdma_device(function).as_ref() == Some(&selector)
+            address == Some(name(function)) || rdma_device(function).as_ref() == Some(&selector)
         })
     }
 

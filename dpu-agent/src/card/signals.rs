@@ -40,11 +40,14 @@ fn in_file(owner: &Path, folder: &Path, (file, kind): (&str, CounterKind)) -> Op
     counter(kind, owner, &name(file.as_ref()), read(&folder.join(file)).as_deref())
 }
 
+/// Empty if ethtool is missing.
+pub fn ethtool_statistics(interface: &str) -> String {
+    let output = Command::new("ethtool").args(["-S", interface]).stdin(Stdio::null()).output();
+    String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default()).into_owned()
+}
+
 fn ethtool(interface: &Path) -> Vec<Counter> {
-    let mut command = Command::new("ethtool");
-    let output = command.args(["-S", &name(interface)]).stdin(Stdio::null()).output();
-    let text = String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default())
-        .into_owned();
+    let text = ethtool_statistics(&name(interface));
     let find = |(what, kind): (&str, CounterKind)| {
         counter(kind, interface, what, field(&text, &format!("{what}:")))
     };

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use rackqual_shared::link::Stream;
+use rackqual_shared::link::{Outgoing, Stream};
 use rackqual_shared::wire::agent::{Reason, Refusal, Request, Response};
 use rackqual_shared::wire::{Failure, FailureKind, Job, Name, Observation, clip};
 use rackqual_shared::worker::{self, Patience, Worker};
@@ -46,17 +46,18 @@ impl Jobs {
         drop(self.job_turn.lock().await);
     }
 
-    pub async fn inventory(&self) -> Result<Response, Refusal> {
+    /// For a request that changes nothing, and has one answer.
+    pub async fn ask(&self, request: &Request) -> Result<Response, Refusal> {
         let busy = |_| Reason::BUSY.because("the card is busy with another inventory");
         let _turn =
             timeout(INVENTORY_DEADLINE / 3, self.inventory_turn.lock()).await.map_err(busy)?;
-        let (worker, mut replies) = self.spawn(&Request::Inventory)?;
+        let (worker, mut replies) = self.spawn(request)?;
         let answer = timeout(INVENTORY_DEADLINE, replies.recv()).await;
         let status = self.stop(worker).await;
         match answer {
             Ok(Some(response)) => Ok(response),
             Ok(None) => Err(Reason::FAILED.because(worker::died("the agent's", status))),
-            Err(_) => Err(Reason::FAILED.because("DOCA gave no answer in 30 s")),
+            Err(_) => Err(Reason::FAILED.because("DOCA or the driver gave no answer in 30 s")),
         }
     }
 
@@ -73,7 +74,14 @@ impl Jobs {
         let turn = timeout(HANDOVER, self.job_turn.lock()).await.map_err(busy)?;
         self.trail.borrow_mut().record(format_args!("job: {name}"));
         let (worker, mut replies) = self.spawn(&Request::Run { job, deadline_seconds })?;
-        let (cancelled, mut whole) = (stream.outgoing.stopped(), true);
+        let Stream { outgoing: stream, incoming } = stream;
+        let (cancelled, mut whole) = (stream.quic.stopped(), true);
+        let pass_cues = async {
+            while let Ok(cue @ Request::Cue(_)) = incoming.receive().await {
+                worker.send(&cue);
+            }
+            std::future::pending().await
+        };
         let lapse = async {
             while leased() {
                 sleep(LEASE_CHECK).await;
@@ -81,11 +89,12 @@ impl Jobs {
         };
         let outcome = tokio::select! {
             outcome = self.relay(&mut replies, deadline_seconds, stream, &mut whole) => outcome,
+            never = pass_cues => never,
             _ = cancelled => Some(Err(Failure::software("the controller cancelled the job"))),
             () = lapse => Some(Err(Failure::new(FailureKind::AgentLost, "the lease lapsed"))),
         };
         if !whole {
-            let _closed = stream.outgoing.reset(Reason::NO_LEASE.0.into());
+            let _closed = stream.quic.reset(Reason::NO_LEASE.0.into());
         }
         let status = self.stop(worker).await;
         drop(turn);
@@ -104,7 +113,7 @@ impl Jobs {
         &self,
         replies: &mut Replies,
         deadline_seconds: u32,
-        stream: &mut Stream,
+        stream: &mut Outgoing,
         whole: &mut bool,
     ) -> Option<Result<(), Failure>> {
         let deadline = Duration::from_secs(deadline_seconds.into());

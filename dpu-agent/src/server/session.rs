@@ -111,7 +111,10 @@ impl Session {
         self.check_pinned().inspect_err(|refusal| self.close(refusal))?;
         match request {
             Request::Ping => {}
-            Request::Inventory => return self.agent.jobs.inventory().await,
+            Request::Inventory | Request::Port(_) => return self.agent.jobs.ask(&request).await,
+            Request::Cue(_) => {
+                return Err(Reason::UNSUPPORTED.because("no job is running on this stream"));
+            }
             Request::Lease => {
                 let taken = self.agent.lease.borrow_mut().take(self.caller, Instant::now());
                 taken.map_err(|holder| {

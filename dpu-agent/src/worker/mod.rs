@@ -1,33 +1,37 @@
-//! The worker process: the only part of the agent that loads DOCA. It does one thing and exits.
+//! The worker process: the only part of the agent that loads DOCA, rdma-core or CUDA.
+//! It does one thing and exits.
 
 mod arm_memory;
 mod dpa;
+mod net;
 mod reporter;
 mod thermometer;
+mod vet;
 
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use doca::Doca;
 use doca_sys::Library;
 pub(crate) use dpa::is_round;
-use rackqual_shared::wire::agent::{Reason, Refusal, Request, Response};
-use rackqual_shared::wire::{Dpa, DpuInfo, Failure, Job, Observation, Work, clip, jobs};
+pub use net::{Installed, Network};
+use rackqual_shared::wire::agent::{Reason, Request, Response};
+use rackqual_shared::wire::{Dpa, DpuInfo, Failure, Job, Observation, Work, clip};
 use rackqual_shared::{channel, worker};
 pub(crate) use reporter::Reporter;
+pub(crate) use vet::{vet, within, workloads};
 
 use self::thermometer::Thermometer;
-use crate::card::Card;
+use crate::card::{Card, Port};
 
 type Result<T> = std::result::Result<T, Failure>;
 
-/// The lowest layer: a file system to find the card in, and a DOCA.
+/// The lowest layer: a file system to find the card in, a DOCA, and what traffic needs.
 pub struct Platform {
     pub root: PathBuf,
     pub device: Option<String>,
     pub load: Box<dyn Fn() -> anyhow::Result<Library>>,
+    pub net: Box<dyn Network>,
 }
 
 pub fn serve(platform: &Platform) -> anyhow::Result<()> {
@@ -39,60 +43,17 @@ pub fn serve(platform: &Platform) -> anyhow::Result<()> {
             |error| Response::Refused(Reason::FAILED.because(error)),
             Response::Inventory,
         ),
-        Ok(Request::Run { job, .. }) => {
-            Response::Finished(platform.run(&job, &mut Reporter::new(&mut send)))
-        }
+        Ok(Request::Port(selector)) => Port::find(&platform.root, &selector).map_or_else(
+            |unknown| Response::Refused(Reason::NO_SUCH_PORT.because(unknown)),
+            |port| Response::Port(port.info),
+        ),
+        Ok(Request::Run { job, .. }) => Response::Finished(
+            platform.run(&job, &mut Reporter::new(&mut send).listening_to(&socket)),
+        ),
         _ => return Ok(()),
     };
     let _cancelled = send(&answer);
     Ok(())
-}
-
-/// For a `Hello`.
-pub(crate) fn workloads() -> u64 {
-    let dpa = jobs::Dpa::default;
-    let all = [
-        Work::DpuSignals,
-        Work::ArmMemory(Default::default()),
-        Work::DpaCopy(dpa()),
-        Work::DpaCompute(dpa()),
-    ];
-    all.iter().map(Work::bit).sum()
-}
-
-/// Gives the work's name, if the agent can run it as asked.
-pub(crate) fn vet(work: &Work) -> std::result::Result<&'static str, Refusal> {
-    let (name, dpa) = match work {
-        Work::DpuSignals => return Ok("signals"),
-        Work::ArmMemory(memory) => {
-            within("bytes", memory.bytes, &jobs::ArmMemory::BYTES)?;
-            return within("passes", memory.passes, &jobs::ArmMemory::PASSES)
-                .map(|()| "arm-memory");
-        }
-        Work::DpaCopy(dpa) => ("dpa.copy", dpa),
-        Work::DpaCompute(dpa) => ("dpa.compute", dpa),
-        _ => return Err(Reason::UNSUPPORTED.because("an agent does not run this work")),
-    };
-    within("seconds", dpa.seconds, &jobs::Dpa::SECONDS)?;
-    within("watchdog_share", dpa.watchdog_share, &jobs::Dpa::WATCHDOG_SHARE)?;
-    within("buffer_bytes", dpa.buffer_bytes, &jobs::Dpa::BUFFER_BYTES)?;
-    for &(first, last) in &dpa.excluded {
-        within("an excluded unit", last, &(first..=jobs::Dpa::MOST_UNITS - 1))?;
-    }
-    Ok(name)
-}
-
-pub(crate) fn within<T: PartialOrd + Display>(
-    name: &str,
-    value: T,
-    range: &RangeInclusive<T>,
-) -> std::result::Result<(), Refusal> {
-    let (least, most) = (range.start(), range.end());
-    let refusal = || {
-        Reason::OUT_OF_RANGE
-            .because(format_args!("{name} is {value}, and not from {least} to {most}"))
-    };
-    range.contains(&value).then_some(()).ok_or_else(refusal)
 }
 
 impl Platform {
@@ -120,6 +81,17 @@ impl Platform {
     }
 
     pub(crate) fn run(&self, job: &Job, reporter: &mut Reporter) -> Result<()> {
+        let (root, network) = (&self.root, &*self.net);
+        match &job.work {
+            Work::Send(work) => net::send(root, network, work, job.seed, reporter),
+            Work::Receive(work) => net::receive(root, network, work, job.seed, reporter),
+            Work::Writes(work) => net::write(root, network, work, job.seed, reporter),
+            Work::WriteTarget(port) => net::target(root, network, port, job.seed, reporter),
+            _ => self.run_on_card(job, reporter),
+        }
+    }
+
+    fn run_on_card(&self, job: &Job, reporter: &mut Reporter) -> Result<()> {
         let card = self.card().map_err(Failure::software)?;
         let (parameters, phases) = match &job.work {
             Work::DpuSignals => {

@@ -14,9 +14,9 @@ use super::batch::Batcher;
 use super::error::Doing;
 use super::inventory;
 use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
-use super::memory::{Buffers, PinnedMemory, map_host_memory};
+use super::memory::{Buffers, DeviceMemory, PinnedMemory, map_host_memory};
 use crate::sysfs::{self, Sysfs};
-use crate::{Answers, Buffer, Chase, Gpu, Op, Outcome, Result, Span, Turn};
+use crate::{Answers, Buffer, Chase, Gpu, Op, Outcome, Puts, Result, Span, Turn};
 
 const MINIMAL_HOST_BYTES: u64 = 2 << 20;
 /// Below this, the slices that the buffer is timed in are too short to show a link's full rate.
@@ -30,6 +30,7 @@ pub struct CudaGpu {
     buffers: Buffers,
     batcher: Batcher,
     echo: PinnedMemory,
+    block_times: DeviceMemory,
     cache_bytes: Option<u64>,
     opened: Instant,
 }
@@ -57,9 +58,14 @@ impl CudaGpu {
             info,
             kernels,
             streams: vec![context.new_stream().doing("creating a stream")?],
-            buffers: Buffers { host: PinnedMemory::new(&context, map)?, device: Arena::default() },
+            buffers: Buffers {
+                host: PinnedMemory::new(&context, map)?,
+                device: Arena::default(),
+                peer: None,
+            },
             batcher: Batcher::new(&context)?,
             echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
+            block_times: DeviceMemory::new(&context, MAX_SM_IDS as u64 * 16)?,
             cache_bytes,
             opened: Instant::now(),
             context,
@@ -89,7 +95,7 @@ impl CudaGpu {
 
 /// Moves this thread beside the GPU, if the scheduler gave us any CPU there. That also places
 /// memory where a container forbids `mbind`.
-fn run_on(cpus: &[usize]) {
+pub fn run_on(cpus: &[usize]) {
     let Ok(allowed) = sched_getaffinity(None) else { return };
     let mut near = CpuSet::new();
     for &cpu in cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU && allowed.is_set(cpu)) {
@@ -131,6 +137,32 @@ impl Gpu for CudaGpu {
 
     fn release_all(&mut self) {
         self.buffers.device.release_all();
+        if let Some(peer) = self.buffers.peer.take() {
+            // Freeing it makes the peer's context current.
+            drop(peer);
+            self.context.record_err(self.context.bind_to_thread());
+        }
+    }
+
+    fn give_back_memory(&mut self) {
+        self.buffers.device = Arena::default();
+    }
+
+    fn allocate_on_peer(&mut self, uuid: &str, bytes: u64) -> Result<Option<Span>> {
+        let ordinal = inventory::ordinal_of(uuid)?.unsigned_abs() as usize;
+        self.buffers.peer = DeviceMemory::on_peer(&self.context, ordinal, bytes)?;
+        self.context.bind_to_thread().doing("reaching a peer GPU")?;
+        Ok(self.buffers.peer.is_some().then(|| Span::whole(Buffer::Peer, bytes)))
+    }
+
+    fn put(&mut self, puts: &Puts) -> Result<Vec<(f64, f64)>> {
+        let times = self.block_times.region().part(0, u64::from(puts.blocks) * 16)?;
+        self.kernels.put(&self.streams[0], self.buffers.region(puts.slots)?, puts, times)?;
+        self.streams[0].synchronize().doing("putting messages")?;
+        let times: Vec<[u64; 2]> = times.read()?;
+        let origin = times.iter().map(|[start, _]| *start).min().unwrap_or(0);
+        let seconds = |nanoseconds: u64| nanoseconds.saturating_sub(origin) as f64 / 1e9;
+        Ok(times.iter().map(|&[start, end]| (seconds(start), seconds(end))).collect())
     }
 
     fn upload(&mut self, to: Span, bytes: &[u8]) -> Result<()> {

@@ -7,7 +7,7 @@ use rackqual_shared::wire::{FailureKind, HostBuffer};
 use super::CudaNode;
 use super::gpu::CudaGpu;
 use crate::pattern::{Pattern, Shape};
-use crate::{Chase, Engine, Gpu, Mismatch, Node, Op, Span, Sweep, Transfer, Writes};
+use crate::{Chase, Engine, Gpu, Mismatch, Node, Op, Puts, Span, Sweep, Transfer, Writes};
 
 /// Neither whole tiles nor whole warps.
 const RAGGED: u64 = (1 << 20) + 16 * 1237;
@@ -224,4 +224,46 @@ fn a_span_outside_its_buffer_never_reaches_a_kernel() {
         );
     }
     assert_eq!(run(&mut gpu, &[Op::fill(span, RANDOM), Op::compare(span, RANDOM)]), None);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn puts_fill_their_own_slots_and_no_others_in_any_memory() {
+    for mut gpu in gpus() {
+        let (own, uuid) = (gpu.allocate(8 << 20).unwrap(), gpu.info().uuid.clone());
+        // With one GPU, it is its own peer.
+        let peer = gpu.allocate_on_peer(&uuid, 8 << 20).unwrap().unwrap();
+        for room in [own, gpu.host_buffer(), peer] {
+            for (blocks, threads, bytes) in
+                [(1, 1, 8), (2, 1, 8), (3, 1, 4096), (5, 48, 8), (7, 100, 64), (2, 1024, 16)]
+            {
+                let mut puts = Puts {
+                    slots: room,
+                    key: 0xfeed,
+                    first_byte: 5 << 32,
+                    bytes,
+                    window: 6,
+                    windows: 3,
+                    blocks,
+                    threads,
+                    echo: blocks == 1,
+                };
+                puts.slots = room.part(16, puts.messages() * u64::from(bytes));
+                run(&mut gpu, &[Op::fill(room, Shape::Solid(1).into())]);
+                let spans = gpu.put(&puts).unwrap();
+                assert!(
+                    spans.len() == blocks as usize && spans.iter().all(|(start, end)| start < end)
+                );
+                let seen = words(&mut gpu, room.part(0, puts.slots.bytes + 32));
+                let (slots, ends) = (&seen[2..seen.len() - 2], [seen[1], seen[seen.len() - 2]]);
+                assert_eq!(
+                    (puts.pattern().compare(bytemuck::cast_slice(slots)), ends),
+                    (None, [1, 1])
+                );
+            }
+        }
+        gpu.release_all();
+        gpu.give_back_memory();
+        assert!(gpu.allocate(4096).is_ok());
+    }
 }

@@ -43,18 +43,14 @@ impl Node for CudaNode {
         if let Err(Unavailable::NoDriver(reason)) = load_driver() {
             return Err(Failure::software(reason));
         }
-        let ordinal = ordinals()
-            .into_iter()
-            .flatten()
-            .find(|&ordinal| uuid_of(ordinal).is_ok_and(|found| found == uuid))
-            .ok_or_else(|| Failure::software(format_args!("the driver no longer lists {uuid}")))?;
+        let ordinal = ordinal_of(uuid)?;
         let index = ordinal.unsigned_abs() as usize;
         Ok(Box::new(CudaGpu::open(index, describe(ordinal)?, host_buffer)?))
     }
 }
 
 /// Gives the driver's CUDA version.
-fn load_driver() -> std::result::Result<u32, Unavailable> {
+pub fn load_driver() -> std::result::Result<u32, Unavailable> {
     // SAFETY: loading libcuda runs only its own initialisers. cudarc panics if it is absent.
     if !unsafe { sys::is_culib_present() } {
         return Err(Unavailable::NoDriver(clip("libcuda.so.1 was not found")));
@@ -76,11 +72,33 @@ fn load_driver() -> std::result::Result<u32, Unavailable> {
     }
 }
 
-fn ordinals() -> Result<std::ops::Range<i32>> {
+pub fn ordinals() -> Result<std::ops::Range<i32>> {
     Ok(0..device::get_count().doing("counting GPUs")?)
 }
 
-fn uuid_of(ordinal: i32) -> Result<String> {
+pub fn ordinal_of(uuid: &str) -> Result<i32> {
+    ordinals()?
+        .find(|&ordinal| uuid_of(ordinal).is_ok_and(|found| found == uuid))
+        .ok_or_else(|| Failure::software(format_args!("the driver no longer lists {uuid}")))
+}
+
+fn attribute(ordinal: i32, attribute: Attribute) -> Result<u32> {
+    // SAFETY: the handle came from the driver.
+    let value =
+        device::get(ordinal).and_then(|gpu| unsafe { device::get_attribute(gpu, attribute) });
+    value.map(i32::unsigned_abs).doing("describing a GPU")
+}
+
+pub fn pci_address_of(ordinal: i32) -> Result<String> {
+    Ok(format!(
+        "{:04x}:{:02x}:{:02x}.0",
+        attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+        attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+        attribute(ordinal, Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?
+    ))
+}
+
+pub fn uuid_of(ordinal: i32) -> Result<String> {
     let raw = device::get(ordinal).and_then(device::get_uuid).doing("reading a GPU's UUID")?;
     Ok(format!("GPU-{}", uuid::Uuid::from_bytes(bytemuck::cast(raw.bytes))))
 }
@@ -88,16 +106,8 @@ fn uuid_of(ordinal: i32) -> Result<String> {
 fn describe(ordinal: i32) -> Result<GpuInfo> {
     const ACTION: &str = "describing a GPU";
     let gpu = device::get(ordinal).doing(ACTION)?;
-    let read = |attribute| {
-        // SAFETY: `gpu` came from the driver.
-        unsafe { device::get_attribute(gpu, attribute) }.map(i32::unsigned_abs).doing(ACTION)
-    };
-    let pci_address = format!(
-        "{:04x}:{:02x}:{:02x}.0",
-        read(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
-        read(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
-        read(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?
-    );
+    let read = |which| attribute(ordinal, which);
+    let pci_address = pci_address_of(ordinal)?;
     let sysfs = Sysfs::default();
     let managed = managed(&pci_address);
     let managed = managed.as_ref();

@@ -15,7 +15,7 @@ use rackqual_shared::wire::{Failure, GpuInfo};
 use super::error::Doing;
 use super::memory::Region;
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
-use crate::{Chase, Mismatch, Result, Sweep, Writes};
+use crate::{Chase, Mismatch, Puts, Result, Sweep, Writes};
 
 const SM_70: &str = include_str!("../../ptx/sm_70.ptx");
 const SM_90: &str = include_str!("../../ptx/sm_90.ptx");
@@ -83,7 +83,20 @@ pub struct RawTurn {
     pub nanoseconds: u64,
 }
 
+#[repr(C)]
+struct RawPuts {
+    slots: u64,
+    key: u64,
+    first_byte: u64,
+    nanoseconds: u64,
+    message_bytes: u32,
+    window: u32,
+    windows: u32,
+    echo: u32,
+}
+
 const _: () = {
+    assert!(size_of::<RawPuts>() == 48 && offset_of!(RawPuts, message_bytes) == 32);
     assert!(size_of::<RawPattern>() == 32 && offset_of!(RawPattern, shape) == 24);
     assert!(size_of::<RawSweep>() == 96 && offset_of!(RawSweep, writes) == 88);
     assert!(size_of::<RawChase>() == 48 && offset_of!(RawChase, node_mask) == 32);
@@ -94,6 +107,8 @@ const _: () = {
 unsafe impl DeviceRepr for RawSweep {}
 // SAFETY: plain integers, laid out as in chase.cuh.
 unsafe impl DeviceRepr for RawChase {}
+// SAFETY: plain integers, laid out as in put.cuh.
+unsafe impl DeviceRepr for RawPuts {}
 
 impl From<Pattern> for RawPattern {
     fn from(pattern: Pattern) -> Self {
@@ -138,6 +153,7 @@ pub struct Kernels {
     tma_copy: Option<CudaFunction>,
     chase: CudaFunction,
     search: CudaFunction,
+    put: CudaFunction,
 }
 
 /// Expands to a call that is `unsafe`: the arguments must be the kernel's, and in bounds.
@@ -148,7 +164,7 @@ macro_rules! launch {
     };
 }
 
-fn grid(blocks: u64, threads: u32) -> Result<LaunchConfig> {
+pub fn grid(blocks: u64, threads: u32) -> Result<LaunchConfig> {
     let blocks = u32::try_from(blocks).map_err(Failure::software)?;
     Ok(LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 })
 }
@@ -178,6 +194,7 @@ impl Kernels {
             tma_copy: gpu.has_tma().then(|| find("tma_copy")).transpose()?,
             chase: find("chase")?,
             search: find("search")?,
+            put: find("put")?,
         })
     }
 
@@ -305,6 +322,31 @@ impl Kernels {
         };
         // SAFETY: every index is masked into the ring, and the outputs were measured above.
         unsafe { launch!(stream, &self.chase, grid(self.blocks_to_reach_every_sm(), 1)?, job) }
+    }
+
+    /// `times` takes two `u64` for each block.
+    pub fn put(
+        &self,
+        stream: &CudaStream,
+        slots: Region,
+        puts: &Puts,
+        times: Region,
+    ) -> Result<()> {
+        if puts.bytes != 8 && !puts.bytes.is_multiple_of(16) {
+            return Err(Failure::software("a message does not fit its kernel"));
+        }
+        let job = RawPuts {
+            slots: slots.part(0, puts.messages().saturating_mul(puts.bytes.into()))?.address(),
+            key: puts.key,
+            first_byte: puts.first_byte,
+            nanoseconds: times.part(0, u64::from(puts.blocks) * 16)?.address(),
+            message_bytes: puts.bytes,
+            window: puts.window,
+            windows: puts.windows,
+            echo: puts.echo.into(),
+        };
+        // SAFETY: it writes a slot for each message, and two times for each block.
+        unsafe { launch!(stream, &self.put, grid(puts.blocks.into(), puts.threads)?, job) }
     }
 
     pub fn blocks_to_reach_every_sm(&self) -> u64 {

@@ -96,6 +96,25 @@ impl DeviceMemory {
         Ok(Self { address, bytes, context: context.clone() })
     }
 
+    /// In the memory of the GPU `ordinal`, for the kernels of `own`. `None` if they cannot reach it.
+    pub fn on_peer(own: &Arc<CudaContext>, ordinal: usize, bytes: u64) -> Result<Option<Self>> {
+        const ACTION: &str = "reaching a peer GPU";
+        let peer = CudaContext::new(ordinal).doing(ACTION);
+        let memory = peer.and_then(|peer| Self::new(&peer, bytes));
+        own.bind_to_thread().doing(ACTION)?;
+        // Whatever is wrong with the peer is no fault of this GPU.
+        let memory = memory.map_err(Failure::software)?;
+        if ordinal == own.ordinal() {
+            return Ok(Some(memory));
+        }
+        // SAFETY: both contexts are live.
+        match unsafe { sys::cuCtxEnablePeerAccess(memory.context.cu_ctx(), 0) } {
+            sys::CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED => Ok(None),
+            sys::CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(Some(memory)),
+            code => code.result().doing(ACTION).map(|()| Some(memory)),
+        }
+    }
+
     pub fn region(&self) -> Region<'_> {
         Region { address: self.address, bytes: self.bytes as u64, owner: PhantomData }
     }
@@ -192,6 +211,7 @@ impl Drop for PinnedMemory {
 pub struct Buffers {
     pub host: PinnedMemory,
     pub device: Arena,
+    pub peer: Option<DeviceMemory>,
 }
 
 impl Buffers {
@@ -199,6 +219,7 @@ impl Buffers {
         let whole = match span.buffer {
             Buffer::Host => Some(self.host.region()),
             Buffer::Device(index) => self.device.region(index),
+            Buffer::Peer => self.peer.as_ref().map(DeviceMemory::region),
         };
         span.within(whole.and_then(|whole| length(whole.bytes).ok()))?;
         whole.ok_or_else(|| Failure::software("no such buffer"))?.part(span.offset, span.bytes)

@@ -9,5 +9,7 @@ mod hardware_tests;
 mod inventory;
 mod kernels;
 mod memory;
+mod sender;
 
 pub use inventory::CudaNode;
+pub use sender::CudaSender;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rackqual_shared::wire::{CounterKind, List, jobs};
 
 use super::metrics::metric;
-use super::parameters::size_between;
+use super::parameters::{size_between, timed_seconds};
 use super::{Axis, Code, Metric, Parameter, Presence, Rule};
 use crate::units::{self, Unit};
 
@@ -41,7 +41,7 @@ macro_rules! dpa_parameters {
                 meaning: "How long to keep the units busy, up to 24 hours",
                 quick: "500ms",
                 standard: "5s",
-                set: |all, text| dpa_seconds(text).map(|seconds| all.$job.seconds = seconds),
+                set: |all, text| timed_seconds(text).map(|seconds| all.$job.seconds = seconds),
             },
             Parameter {
                 name: "watchdog_share",
@@ -78,12 +78,6 @@ macro_rules! dpa_parameters {
 
 pub const COPY_PARAMETERS: &[Parameter] = dpa_parameters!(dpa_copy);
 pub const COMPUTE_PARAMETERS: &[Parameter] = dpa_parameters!(dpa_compute);
-
-pub fn dpa_seconds(text: &str) -> Result<f64> {
-    let seconds = Unit::Seconds.parse(text)?;
-    ensure!(jobs::Dpa::SECONDS.contains(&seconds), "`{text}` is not from 1ms to 24 hours");
-    Ok(seconds)
-}
 
 fn unit_runs(text: &str) -> Result<List<(u16, u16), 128>> {
     let number = |text: &str| -> Result<u16> {

@@ -41,13 +41,15 @@ pub enum Rule {
     },
     /// A counter, and what it means when it rises.
     NoRise(super::Code),
+    /// Shown against the port's line rate. What is within reach depends on frames and back end.
+    Line,
 }
 
 impl Rule {
     pub fn describe(self) -> String {
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
         match self {
-            Self::Unjudged | Self::Memory { floor: None, .. } => "unjudged".into(),
+            Self::Unjudged | Self::Line | Self::Memory { floor: None, .. } => "unjudged".into(),
             Self::Link { floor, contended: false } => format!("{} of the link", percent(floor)),
             Self::Link { floor, contended: true } => {
                 format!("{} of the link, shared", percent(floor))
@@ -69,6 +71,7 @@ pub enum Presence {
     WithTma,
     IfChosen,
     OnArm,
+    On(super::Subject),
     IfAvailable,
 }
 

@@ -3,18 +3,22 @@
 mod codes;
 mod dpu;
 mod metrics;
+mod net;
 mod parameters;
 
 use std::sync::LazyLock;
 
 pub use codes::{Code, Effect};
-pub use dpu::{COUNTERS, dpa_seconds};
+pub use dpu::COUNTERS;
 pub use metrics::{Axis, Metric, Presence, Rule, host_copy_metric, memory_test_metric};
-pub use parameters::{Parameter, Parameters};
+pub use net::TARGETS;
+pub use parameters::{Parameter, Parameters, timed_seconds};
 use rackqual_shared::wire::{self, Observation, Series, Work};
 
 pub const HOST_COPY: &str = "gpu.host-copy";
 pub const DPU_HEALTH: &str = "dpu.health";
+pub const NET_SEND: &str = "net.send";
+pub const MESSAGE_RATE: &str = "net.message-rate";
 /// Not a check to choose: it carries what is found about the node as a whole.
 pub const INVENTORY: &str = "node.inventory";
 
@@ -22,24 +26,29 @@ pub const INVENTORY: &str = "node.inventory";
 pub enum Subject {
     Gpu,
     Dpu,
+    Nic,
+}
+
+impl Subject {
+    pub const ALL: [Self; 3] = [Self::Gpu, Self::Dpu, Self::Nic];
 }
 
 pub struct Check {
     pub id: &'static str,
-    pub subject: Subject,
+    pub subjects: &'static [Subject],
     pub summary: &'static str,
     pub needs: &'static str,
     pub parameters: &'static [Parameter],
     pub metrics: Vec<Metric>,
-    /// The jobs that make up the check on one device.
+    /// The jobs that make up the check on one device of each of its subjects.
     pub work: fn(&Parameters) -> Vec<Work>,
 }
 
-pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
+pub static CHECKS: LazyLock<[Check; 10]> = LazyLock::new(|| {
     [
         Check {
             id: HOST_COPY,
-            subject: Subject::Gpu,
+            subjects: &[Subject::Gpu],
             summary: "Rate and integrity of the host link, and its width and speed under load",
             needs: "a GPU, and pinned host memory beyond the CPU's cache",
             parameters: parameters::HOST_COPY,
@@ -53,7 +62,7 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.hbm",
-            subject: Subject::Gpu,
+            subjects: &[Subject::Gpu],
             summary: "Read, write and copy rates of the GPU's memory",
             needs: "a GPU; sm_90 or later for the TMA figure",
             parameters: parameters::HBM,
@@ -62,7 +71,7 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.latency",
-            subject: Subject::Gpu,
+            subjects: &[Subject::Gpu],
             summary: "Load latency to host memory, HBM and L2, from each SM",
             needs: "a GPU",
             parameters: parameters::LATENCY,
@@ -71,7 +80,7 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.memory",
-            subject: Subject::Gpu,
+            subjects: &[Subject::Gpu],
             summary: "Pattern tests over all free memory",
             needs: "a GPU with its memory free",
             parameters: parameters::MEMORY,
@@ -80,7 +89,7 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: "gpu.queue",
-            subject: Subject::Gpu,
+            subjects: &[Subject::Gpu],
             summary: "Searches with known answers on every SM, and dispatch latency",
             needs: "a GPU",
             parameters: parameters::QUEUE,
@@ -89,7 +98,7 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: DPU_HEALTH,
-            subject: Subject::Dpu,
+            subjects: &[Subject::Dpu],
             summary: "Temperatures, new PCIe and port errors, and the Arm's own memory",
             needs: "a BlueField; its Arm's agent for the memory test",
             parameters: dpu::HEALTH_PARAMETERS,
@@ -99,7 +108,7 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: "dpa.copy",
-            subject: Subject::Dpu,
+            subjects: &[Subject::Dpu],
             summary: "Verified byte and word copies on every DPA execution unit",
             needs: "a DPA, and kernels built by `rackqual-agent setup`",
             parameters: dpu::COPY_PARAMETERS,
@@ -108,12 +117,30 @@ pub static CHECKS: LazyLock<[Check; 8]> = LazyLock::new(|| {
         },
         Check {
             id: "dpa.compute",
-            subject: Subject::Dpu,
+            subjects: &[Subject::Dpu],
             summary: "Arithmetic with a known answer on every unit, alone and beside memory stress",
             needs: "a DPA, and kernels built by `rackqual-agent setup`",
             parameters: dpu::COMPUTE_PARAMETERS,
             metrics: dpu::compute_metrics(),
             work: |all| vec![Work::DpaCompute(all.dpa_compute.clone())],
+        },
+        Check {
+            id: NET_SEND,
+            subjects: &[Subject::Nic],
+            summary: "Ethernet frames that a GPU kernel posts, each accounted for by a receiver",
+            needs: "a GPU, a port named with --nic, a receiver named with --to, and CAP_NET_RAW",
+            parameters: net::SEND_PARAMETERS,
+            metrics: net::send_metrics(),
+            work: |all| vec![Work::Send(all.send.clone())],
+        },
+        Check {
+            id: MESSAGE_RATE,
+            subjects: &[Subject::Gpu, Subject::Nic],
+            summary: "Verified puts to own, host and peer memory, and RDMA WRITEs through a NIC",
+            needs: "a GPU; for RDMA, an mlx5 port named with --nic and a target named with --to",
+            parameters: net::RATE_PARAMETERS,
+            metrics: net::rate_metrics(),
+            work: |all| vec![Work::Puts(all.puts.clone()), Work::Writes(all.writes.clone())],
         },
     ]
 });

@@ -1,7 +1,7 @@
 //! What can be set for each check. The profiles are the defaults in these rows.
 
 use anyhow::{Result, ensure};
-use rackqual_shared::wire::{HostBuffer, List, MemoryTest, jobs};
+use rackqual_shared::wire::{HostBuffer, List, MemoryTest, jobs, net};
 
 use crate::names;
 use crate::units::{self, Unit};
@@ -17,6 +17,9 @@ pub struct Parameters {
     pub arm_memory: jobs::ArmMemory,
     pub dpa_copy: jobs::Dpa,
     pub dpa_compute: jobs::Dpa,
+    pub send: net::Send,
+    pub puts: net::Puts,
+    pub writes: net::Writes,
 }
 
 pub struct Parameter {
@@ -165,6 +168,12 @@ pub const QUEUE: &[Parameter] = &[
         },
     },
 ];
+
+pub fn timed_seconds(text: &str) -> Result<f64> {
+    let seconds = Unit::Seconds.parse(text)?;
+    ensure!(jobs::Dpa::SECONDS.contains(&seconds), "`{text}` is not from 1ms to 24 hours");
+    Ok(seconds)
+}
 
 pub fn size_between(text: &str, least: u64, most: u64) -> Result<u64> {
     let bytes = units::size(text)?;

@@ -46,11 +46,10 @@ fn text(verbose: bool) -> String {
         );
         lines.extend(table(&rows, 0..0));
     }
-    lines.push(
-        "\nFaults for --simulate, as --fault KIND@DEVICE; the last five are for dpu0\n".into(),
-    );
-    let faults: Vec<_> =
-        FaultKind::described().map(|(name, meaning)| vec![format!("  {name}"), meaning]).collect();
+    lines.push("\nFaults for --simulate, as --fault KIND@DEVICE\n".into());
+    let faults: Vec<_> = FaultKind::described()
+        .map(|(name, on, meaning)| vec![format!("  {name}"), on.into(), meaning])
+        .collect();
     lines.extend(table(&faults, 0..0));
     lines.join("\n") + "\n"
 }
@@ -75,7 +74,7 @@ fn json() -> Value {
     json!({
         "schema": 1,
         "checks": Value::from_iter(CHECKS.iter().map(check)),
-        "faults": Value::from_iter(FaultKind::described().map(|(kind, meaning)| json!({"kind": kind, "meaning": meaning}))),
+        "faults": Value::from_iter(FaultKind::described().map(|(kind, on, meaning)| json!({"kind": kind, "on": on, "meaning": meaning}))),
         "findings": Value::from_iter(Code::ALL.iter().map(finding)),
     })
 }

@@ -4,6 +4,7 @@ mod agent;
 mod list;
 mod report;
 mod run;
+mod send;
 mod worker;
 
 use std::ffi::OsString;
@@ -19,6 +20,8 @@ use rackqual_shared::wire::PublicKey;
 pub enum Command {
     /// Test this node and give a verdict
     Run(run::Arguments),
+    /// Send Ethernet frames from a GPU kernel, and account for each at a receiver
+    Send(send::Arguments),
     /// Show the checks, their parameters and metrics, and the faults that can be simulated
     List(list::Arguments),
     /// Judge saved journals afresh
@@ -38,7 +41,8 @@ pub enum Command {
 impl Command {
     pub fn execute(self) -> anyhow::Result<u8> {
         match self {
-            Self::Run(arguments) => run::execute(&arguments),
+            Self::Run(arguments) => run::execute(arguments),
+            Self::Send(arguments) => send::execute(arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
             Self::Agent(arguments) => agent::execute(arguments),

@@ -7,10 +7,10 @@ use clap::Args;
 
 use super::worker;
 use crate::catalogue::Subject;
-use crate::dpu::{self, Keyring, Route, Target};
+use crate::dpu::{self, End, Keyring, Route, Target};
 use crate::journal::{self, Header, Journal, Survey};
 use crate::judge::judge;
-use crate::names::{self, dpu_label};
+use crate::names::{self, dpu_label, nic_label};
 use crate::output::{Format, Presentation, note};
 use crate::plan::{Plan, Profile, Setting};
 use crate::report::{Report, Verdict};
@@ -32,9 +32,23 @@ pub struct Arguments {
     /// it through this host
     #[arg(long = "dpu", value_name = "ADDR", value_delimiter = ',')]
     dpus: Vec<String>,
-    /// How long to stress each DPA, such as 10min; its checks share the time
+    /// Also send through this port: by interface, RDMA name or PCI address, with @AGENT if it is an
+    /// agent's
+    #[arg(long = "nic", value_name = "SEL", value_delimiter = ',')]
+    nics: Vec<String>,
+    /// The port that receives: PORT on this host, or PORT@AGENT. Give one, or one for each --nic
+    #[arg(long = "to", value_name = "PORT", value_delimiter = ',')]
+    destinations: Vec<String>,
+    /// How long to send on each NIC, and to stress each DPA, whose checks share the time
     #[arg(long, value_name = "D")]
     duration: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+/// What every command that measures takes.
+#[derive(Args)]
+pub struct Common {
     /// A TOML file of expected hardware, parameters and limits
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
@@ -65,8 +79,34 @@ pub struct Arguments {
     presentation: Presentation,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<u8> {
-    let plan = Plan::new(&settings(arguments)?, arguments.simulate)?;
+/// What a command's own flags ask for.
+pub struct Request {
+    /// They win over the plan file and `--set`.
+    pub settings: Vec<Setting>,
+    pub gpus: Vec<String>,
+    pub dpus: Vec<String>,
+    pub nics: Vec<String>,
+    pub destinations: Vec<String>,
+}
+
+pub fn execute(arguments: Arguments) -> Result<u8> {
+    let Arguments { profile, checks, gpus, dpus, nics, destinations, duration, common } = arguments;
+    let flags = [
+        ("profile", "--profile", profile.map(|profile| profile.to_string())),
+        ("duration", "--duration", duration),
+        ("checks", "--check", (!checks.is_empty()).then(|| checks.join(","))),
+    ];
+    let settings =
+        flags.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag)));
+    carry_out(&common, Request { settings: settings.collect(), gpus, dpus, nics, destinations })
+}
+
+pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
+    let from_file = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
+    let plan = Plan::new(
+        &[&from_file[..], &arguments.settings, &request.settings].concat(),
+        arguments.simulate,
+    )?;
     let stop = Stop::on_signals()?;
     let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
     let worker = |dpu| {
@@ -76,22 +116,26 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     };
     let simulated_files = arguments.simulate.then(sim::dpu::files).transpose()?;
     let simulated_worker = simulated_files.as_ref().map(|files| worker(Some(files.path().into())));
-    let (dpus, survey) = find_dpus(arguments, &plan, simulated_worker)?;
-    let remote = dpus.iter().any(|dpu| matches!(dpu.route, Route::Remote(_)));
+    let nics = find_nics(&request, &plan, simulated_worker.as_deref())?;
+    let (dpus, mut survey) = find_dpus(&request, &plan, simulated_worker)?;
+    survey.nics = nics.iter().enumerate().map(|(index, path)| path.named(index)).collect();
+    let ends = nics.iter().flat_map(dpu::Path::ends).map(|end| &end.route);
+    let remote = dpus.iter().map(|dpu| &dpu.route).chain(ends).any(Route::is_remote);
     let credentials = remote.then(|| arguments.keyring.open()).transpose()?;
     let mut journal = open_journal(arguments, &plan, seed)?;
 
     // Dropped last, so that the report is out before any wait for a slow worker.
     let mut pool = Pool::new(worker(None));
-    let (gpu_selectors, force) = (&arguments.gpus, arguments.force);
-    let run = Run { plan: &plan, gpu_selectors, force, dpus, survey, credentials, stop };
+    let (gpu_selectors, force) = (&request.gpus, arguments.force);
+    let run = Run { plan: &plan, gpu_selectors, force, dpus, nics, survey, credentials, stop };
     if let Err(error) = run.execute(&mut pool, &mut journal) {
         journal.discard();
         return Err(error);
     }
 
     let report = Report::new(vec![judge(&journal.history)]);
-    let nothing_to_test = journal.history.unavailable.is_some() && run.dpus.is_empty();
+    let nothing_to_test =
+        journal.history.unavailable.is_some() && run.dpus.is_empty() && run.nics.is_empty();
     if nothing_to_test && report.verdict == Verdict::Inconclusive {
         for finding in report.results.iter().flatten().flat_map(|result| &result.findings) {
             note(format_args!("rackqual: {}. {}", finding.message, finding.code.action()));
@@ -108,46 +152,63 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
 }
 
 fn find_dpus(
-    arguments: &Arguments,
+    request: &Request,
     plan: &Plan,
     simulated_worker: Option<Vec<String>>,
 ) -> Result<(Vec<Target>, Survey)> {
     if !plan.terms.covers(Subject::Dpu) {
         ensure!(
-            arguments.dpus.is_empty(),
+            request.dpus.is_empty(),
             "--dpu is given, but none of the chosen checks is for a DPU"
         );
         return Ok(Default::default());
     }
     if let Some(worker) = simulated_worker {
-        for selector in &arguments.dpus {
+        for selector in &request.dpus {
             names::position("simulated DPU", selector, &[dpu_label(0)])?;
         }
         let dpus = vec![Target { address: "loopback".into(), route: Route::Own(worker) }];
         let survey = Survey::of(&dpus);
         return Ok((dpus, survey));
     }
-    let (dpus, mut survey) = dpu::survey(&arguments.dpus)?;
-    survey.gpus_on_bus.take_if(|_| !arguments.gpus.is_empty());
+    let (dpus, mut survey) = dpu::survey(&request.dpus)?;
+    survey.gpus_on_bus.take_if(|_| !request.gpus.is_empty());
     Ok((dpus, survey))
 }
 
-fn settings(arguments: &Arguments) -> Result<Vec<Setting>> {
-    let mut settings = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
-    settings.extend(arguments.settings.iter().cloned());
-    settings.extend(
-        arguments.profile.map(|profile| Setting::new("profile", &profile.to_string(), "--profile")),
-    );
-    settings.extend(
-        arguments.duration.iter().map(|duration| Setting::new("duration", duration, "--duration")),
-    );
-    if !arguments.checks.is_empty() {
-        settings.push(Setting::new("checks", &arguments.checks.join(","), "--check"));
+fn find_nics(
+    request: &Request,
+    plan: &Plan,
+    simulated_worker: Option<&[String]>,
+) -> Result<Vec<dpu::Path>> {
+    if !plan.terms.covers(Subject::Nic) {
+        let unasked = request.nics.is_empty() && request.destinations.is_empty();
+        ensure!(unasked, "--nic or --to is given, but none of the chosen checks is for a NIC");
+        return Ok(Vec::new());
     }
-    Ok(settings)
+    if let Some(worker) = simulated_worker {
+        let [from, to] = sim::nic::PORTS;
+        for (selectors, valid) in
+            [(&request.nics, &[&nic_label(0), from][..]), (&request.destinations, &[to])]
+        {
+            selectors.iter().try_for_each(|selector| {
+                names::position("simulated port", selector, valid).map(drop)
+            })?;
+        }
+        let [from, to] =
+            [from, to].map(|port| End { port: port.into(), route: Route::Own(worker.into()) });
+        return Ok(vec![dpu::Path { from, to, remote_gpu: None }]);
+    }
+    let mut paths = dpu::Path::all(&request.nics, &request.destinations)?;
+    // With nothing to do for this host's GPUs, --gpu can only mean the agent's.
+    if !plan.terms.covers(Subject::Gpu) && paths.iter().all(|path| path.from.route.is_remote()) {
+        ensure!(request.gpus.len() < 2 || paths.is_empty(), "an agent sends from one GPU");
+        paths.iter_mut().for_each(|path| path.remote_gpu = request.gpus.first().cloned());
+    }
+    Ok(paths)
 }
 
-fn open_journal(arguments: &Arguments, plan: &Plan, seed: u64) -> Result<Journal> {
+fn open_journal(arguments: &Common, plan: &Plan, seed: u64) -> Result<Journal> {
     let node = match &arguments.node {
         Some(name) => name.clone(),
         None if arguments.simulate => "sim-node".into(),

@@ -20,6 +20,12 @@ pub enum Route {
     Own(Vec<String>),
 }
 
+impl Route {
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Remote(_))
+    }
+}
+
 pub struct Target {
     /// As the report shows it.
     pub address: String,

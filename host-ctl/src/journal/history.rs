@@ -7,7 +7,7 @@ use rackqual_shared::wire::{Failure, Host, Observation, Unavailable, Work};
 
 use serde::Serialize;
 
-use super::{Contact, Device, Event, Header, SetAside, Survey};
+use super::{Contact, Device, Event, Header, Nic, SetAside, Survey};
 use crate::catalogue::{self, Check, Subject};
 
 pub struct History {
@@ -18,6 +18,7 @@ pub struct History {
     pub gpus: Vec<Device>,
     pub survey: Option<Survey>,
     pub dpus: Vec<Dpu>,
+    pub nics: Vec<Nic>,
     pub jobs: Vec<JobHistory>,
     pub set_aside: BTreeMap<String, SetAside>,
     /// Once the run has ended: why it did so early, if it did.
@@ -57,6 +58,7 @@ impl History {
             gpus: Vec::new(),
             survey: None,
             dpus: Vec::new(),
+            nics: Vec::new(),
             jobs: Vec::new(),
             set_aside: BTreeMap::new(),
             end: None,
@@ -79,7 +81,14 @@ impl History {
                 self.dpus = named
                     .map(|dpu| Dpu { name: dpu.name, address: dpu.address, contact: None })
                     .collect();
+                self.nics.clone_from(&survey.nics);
                 self.survey = Some(survey);
+            }
+            Event::Ports { device, ports } => {
+                let nic =
+                    self.nics.iter_mut().find(|nic| nic.name == device && nic.ports.is_none());
+                nic.with_context(|| format!("`{device}` is not a NIC that is waited for"))?.ports =
+                    Some(ports);
             }
             Event::Contact { device, contact } => {
                 let dpu =
@@ -96,7 +105,7 @@ impl History {
                 ensure!(self.header.plan.checks.contains(&check), "`{check}` is not in the plan");
                 let (check, work) = (known_check(&check)?, job.work);
                 ensure!(
-                    self.kind_of(&device)? == check.subject,
+                    check.subjects.contains(&self.kind_of(&device)?),
                     "`{}` is no check for `{device}`",
                     check.id
                 );
@@ -131,7 +140,8 @@ impl History {
     fn kind_of(&self, name: &str) -> Result<Subject> {
         let gpu = self.selected().any(|gpu| gpu.name == name).then_some(Subject::Gpu);
         let dpu = self.dpus.iter().any(|dpu| dpu.name == name).then_some(Subject::Dpu);
-        gpu.or(dpu).with_context(|| format!("`{name}` is not among the devices under test"))
+        let nic = self.nics.iter().any(|nic| nic.name == name).then_some(Subject::Nic);
+        gpu.or(dpu).or(nic).with_context(|| format!("`{name}` is not among the devices under test"))
     }
 
     fn running(&mut self, id: usize) -> Result<&mut JobHistory> {

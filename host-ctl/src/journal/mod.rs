@@ -7,6 +7,7 @@ mod writer;
 pub use history::{Dpu, History, JobHistory};
 use rackqual_shared::link::LinkError;
 use rackqual_shared::wire::agent::Reason;
+use rackqual_shared::wire::net::PortInfo;
 use rackqual_shared::wire::{
     DpuInfo, Failure, GpuInfo, Host, Job, Observation, Unavailable, Users,
 };
@@ -14,6 +15,7 @@ pub use reader::read;
 use serde::{Deserialize, Serialize};
 pub use writer::Journal;
 
+use crate::catalogue::{Check, NET_SEND};
 use crate::plan::Terms;
 
 pub const FORMAT: u32 = 1;
@@ -55,6 +57,11 @@ pub enum Event {
     Contact {
         device: String,
         contact: Contact,
+    },
+    /// The agents at both ends of a NIC's path have answered.
+    Ports {
+        device: String,
+        ports: Ports,
     },
     /// On disk before the job is sent to its worker. Ids count up from 0.
     Start {
@@ -98,10 +105,15 @@ pub enum SetAside {
     CannotOpen(Failure),
     KeepsHanging,
     WorkerWillNotDie,
-    Agent { trouble: AgentTrouble, detail: String },
+    Agent {
+        trouble: AgentTrouble,
+        detail: String,
+    },
+    /// A NIC has no GPU to send from.
+    NoSoundGpu,
 }
 
-/// The DPUs that are to be tested, and what the host's PCI bus shows.
+/// The DPUs and NICs that are to be tested, and what the host's PCI bus shows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     pub dpus: Vec<NamedDpu>,
@@ -109,6 +121,40 @@ pub struct Survey {
     pub bluefields_on_bus: Vec<Option<String>>,
     /// `None` if the bus cannot be read, or the user has named GPUs and so knows better.
     pub gpus_on_bus: Option<usize>,
+    #[serde(default)]
+    pub nics: Vec<Nic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Nic {
+    pub name: String,
+    /// As the user named them.
+    pub from: String,
+    pub to: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports: Option<Ports>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ports {
+    pub sender: PortInfo,
+    pub receiver: PortInfo,
+}
+
+impl Ports {
+    /// Why the check does not apply between them, if it does not.
+    pub fn why_not(&self, check: &Check) -> Option<String> {
+        let Self { sender, receiver } = self;
+        if check.id == NET_SEND {
+            // A port with neither is no InfiniBand port, and its job names what is wrong with it.
+            let infiniband = sender.mac.is_none() && sender.rdma_device.is_some();
+            infiniband.then(|| format!("{} is an InfiniBand port", sender.name))
+        } else if !sender.is_mlx5() {
+            Some(format!("{} is no mlx5 port, so a GPU cannot post RDMA to it", sender.name))
+        } else {
+            receiver.rdma_device.is_none().then(|| format!("{} has no RDMA device", receiver.name))
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +184,7 @@ pub enum AgentTrouble {
     Busy,
     Lost,
     Refused,
+    NoSuchPort,
 }
 
 impl AgentTrouble {
@@ -147,6 +194,7 @@ impl AgentTrouble {
             LinkError::AgentUnknown(_) | LinkError::ControllerUnknown => Self::UnknownKey,
             LinkError::Version(_) => Self::VersionMismatch,
             LinkError::Refused(refusal) if refusal.code == Reason::BUSY => Self::Busy,
+            LinkError::Refused(refusal) if refusal.code == Reason::NO_SUCH_PORT => Self::NoSuchPort,
             LinkError::Refused(_) | LinkError::Local(_) => Self::Refused,
             LinkError::Lost(_) => Self::Lost,
         }

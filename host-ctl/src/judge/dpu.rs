@@ -21,6 +21,7 @@ impl AgentTrouble {
             Self::Busy => Code::DpuBusy,
             Self::Lost => Code::AgentLost,
             Self::Refused => Code::SoftwareError,
+            Self::NoSuchPort => Code::PortUnusable,
         }
     }
 }

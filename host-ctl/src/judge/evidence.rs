@@ -92,6 +92,7 @@ fn from_failure(case: Case, failure: &Failure) -> Finding {
         FailureKind::Hang if on_dpu => Code::DpaHang,
         FailureKind::AgentLost => Code::AgentLost,
         FailureKind::Busy => Code::DpuBusy,
+        FailureKind::Unusable => Code::PortUnusable,
         FailureKind::DeviceFault => Code::DeviceFault,
         FailureKind::OutOfMemory => Code::MemoryHeld,
         FailureKind::Software => Code::SoftwareError,
@@ -123,6 +124,9 @@ pub fn why_unfinished(case: Case) -> Finding {
             ..from_failure(case, failure)
         },
         Some(SetAside::Agent { trouble, detail }) => case.finding(trouble.code(), detail),
+        Some(SetAside::NoSoundGpu) => {
+            case.finding(Code::NotFinished, "there is no sound GPU to send from")
+        }
         Some(SetAside::KeepsHanging) => {
             case.finding(Code::NotFinished, "its other checks were dropped after it hung twice")
         }

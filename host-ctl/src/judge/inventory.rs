@@ -26,6 +26,10 @@ pub fn why_none_apply(history: &History, subject: Subject) -> Option<String> {
             (no_driver && only_dpus && unexpected)
                 .then(|| "this machine has no NVIDIA GPU and no driver".into())
         }
+        Subject::Nic => history
+            .nics
+            .is_empty()
+            .then(|| "no port was named with --nic, so nothing went through a NIC".into()),
         Subject::Dpu => history.dpus.is_empty().then(|| match survey.bluefields_on_bus.len() {
             0 => "this machine has no BlueField, and none was named with --dpu".into(),
             count => format!("this machine's BlueFields ({count}) were not named with --dpu"),
@@ -60,6 +64,16 @@ pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
     findings.extend(history.selected().filter_map(|gpu| unexpected(gpu, expect)));
 
     findings.extend(missing_dpus(history));
+    let named = history.nics.len();
+    if let Some(wanted) = expect
+        .nics
+        .filter(|&wanted| named < wanted as usize && history.header.plan.covers(Subject::Nic))
+    {
+        findings.push(
+            node(Code::NotFinished, format!("only {named} of {wanted} NICs were named with --nic"))
+                .by(Layer::Override),
+        );
+    }
     findings.extend(history.dpus.iter().flat_map(dpu::about));
     findings.extend(dpu::against_the_bus(history));
 

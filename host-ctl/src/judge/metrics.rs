@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rackqual_shared::wire::{self, Observation};
 
-use super::{Case, Part, dpu, link, missed, units};
-use crate::catalogue::{Code, Metric, Rule};
+use super::{Case, Part, dpu, link, missed, net, units};
+use crate::catalogue::{Code, Effect, Metric, Rule};
 use crate::plan::Limit;
 use crate::report::{AppliedLimit, Finding, JudgedMetric, Layer, MetricStatus, SeriesReport};
 use crate::stats::Sorted;
@@ -20,7 +20,7 @@ const LEAST_PEERS: usize = 2;
 pub fn judge(case: Case) -> Vec<JudgedMetric> {
     let judge = |metric: &'static Metric| {
         let measured = best(case, metric)?;
-        let peak = peak(case, metric.rule);
+        let peak = peak(case, metric);
         let limit = limit(case, metric, peak);
         Some(JudgedMetric {
             name: &metric.name,
@@ -50,7 +50,7 @@ fn attempts<'a>(case: Case<'a>, name: &'a str) -> impl Iterator<Item = wire::Met
         Observation::Metric(measured) if measured.name == name => Some(measured.clone()),
         _ => None,
     });
-    observed.chain(dpu::derived(case, name))
+    observed.chain(dpu::derived(case, name)).chain(net::derived(case, name))
 }
 
 /// A disturbance can only make a figure worse, so the best attempt is the hardware's.
@@ -85,8 +85,9 @@ fn series(case: Case, metric: &Metric) -> Option<SeriesReport> {
     Some(SeriesReport { by, points: points.into_iter().collect() })
 }
 
-fn peak(case: Case, rule: Rule) -> Option<f64> {
-    match rule {
+fn peak(case: Case, metric: &Metric) -> Option<f64> {
+    match metric.rule {
+        Rule::Line => net::line_rate(case, metric.unit),
         Rule::Link { .. } => link::peak(case),
         Rule::Memory { payload, .. } => {
             Some(case.gpu()?.memory_peak()? / if payload { 2.0 } else { 1.0 })
@@ -116,7 +117,7 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
         return Some(applied(value, Layer::Override, format!("set at {}", own.source)));
     }
     match metric.rule {
-        Rule::Unjudged | Rule::Memory { floor: None, .. } => None,
+        Rule::Unjudged | Rule::Line | Rule::Memory { floor: None, .. } => None,
         Rule::Coverage { floor, .. } => {
             Some(applied(floor, Layer::Absolute, "the least that counts as tested".into()))
         }
@@ -165,13 +166,17 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
                 Code::EuSlow
             }
             // A limit of the user's own is never only a warning.
-            Rule::NoRise(Code::PcieCorrected)
-                if metric.limit.as_ref().is_some_and(|limit| limit.layer == Layer::Override) =>
+            Rule::NoRise(code)
+                if code.effect() == Effect::Warn
+                    && metric
+                        .limit
+                        .as_ref()
+                        .is_some_and(|limit| limit.layer == Layer::Override) =>
             {
                 Code::LimitMissed
             }
             Rule::NoRise(code) => code,
-            Rule::Unjudged => Code::LimitMissed,
+            Rule::Unjudged | Rule::Line => Code::LimitMissed,
         };
         groups.entry(code).or_default().push(metric);
     }
@@ -181,7 +186,9 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         if let tries @ 2.. = attempts(case, first.name).count() {
             message += &format!(", at best in {tries} tries");
         }
-        if matches!(case.rule(first), Rule::NoRise(_)) {
+        if matches!(case.part, Part::Nic(_)) {
+            message.extend(net::evidence(case, code).map(|evidence| format!(": {evidence}")));
+        } else if matches!(case.rule(first), Rule::NoRise(_)) {
             message += &format!(": {}", dpu::risen(case, &group));
         } else if group.len() > 1 {
             message += &format!("; {} more figures miss too", group.len() - 1);
@@ -194,7 +201,18 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         findings.extend(metrics.iter().find_map(|metric| recovered(case, metric)));
     }
     let wants_peak = |metric: &&JudgedMetric| {
-        matches!(case.rule(metric), Rule::Link { .. } | Rule::Memory { .. })
+        let has_own_limit = case
+            .history
+            .header
+            .plan
+            .limits
+            .0
+            .get(metric.name)
+            .is_some_and(|own| own.limit != Limit::Off);
+        match case.rule(metric) {
+            Rule::Line => has_own_limit,
+            rule => matches!(rule, Rule::Link { .. } | Rule::Memory { .. }),
+        }
     };
     if let Some(metric) = metrics
         .iter()

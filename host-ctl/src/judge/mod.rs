@@ -5,15 +5,17 @@ mod evidence;
 mod inventory;
 mod link;
 mod metrics;
+mod net;
 mod units;
 
+pub use net::receivers_rate;
 use rackqual_shared::wire::{Dpa, DpuInfo, GpuInfo, Observation, Work};
 
 use crate::catalogue::{
     Check, Code, DPU_HEALTH, Effect, HOST_COPY, INVENTORY, Presence, Rule, Subject,
     memory_test_metric,
 };
-use crate::journal::{Device, Dpu, History, JobHistory};
+use crate::journal::{Device, Dpu, History, JobHistory, Nic};
 use crate::plan::Expect;
 use crate::report::{CheckResult, Finding, JudgedMetric, MetricStatus, NodeReport, Verdict};
 
@@ -30,7 +32,7 @@ const DOUBTFUL: [Code; 6] = [
 pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
     let header = &history.header;
     let mut results = Vec::new();
-    for subject in [Subject::Gpu, Subject::Dpu] {
+    for subject in Subject::ALL {
         results.extend(cases(history, subject).map(Case::judge));
         if let Some(reason) = inventory::why_none_apply(history, subject) {
             let skip =
@@ -60,6 +62,7 @@ pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
         host: history.host.clone(),
         devices: history.gpus.clone(),
         dpus: history.dpus.clone(),
+        nics: history.nics.clone(),
         overrides: header.plan.overrides.clone(),
         unavailable: nvml_error
             .map(|error| {
@@ -103,10 +106,21 @@ pub fn doubts(history: &History, subject: Subject) -> Vec<Doubt> {
     doubts
 }
 
+/// Those that have passed all that they were given so far.
+pub fn sound_gpus(history: &History) -> Vec<Device> {
+    let passes = |case: Case| case.assess().status == Some(Verdict::Pass);
+    let is_sound = |gpu: &&Device| {
+        !history.set_aside.contains_key(&gpu.name)
+            && cases(history, Subject::Gpu).filter(|case| case.name() == gpu.name).all(passes)
+    };
+    history.selected().filter(is_sound).cloned().collect()
+}
+
 fn cases(history: &History, subject: Subject) -> impl Iterator<Item = Case<'_>> {
     let parts: Vec<Part> = match subject {
         Subject::Gpu => history.selected().map(Part::Gpu).collect(),
         Subject::Dpu => history.dpus.iter().map(Part::Dpu).collect(),
+        Subject::Nic => history.nics.iter().map(Part::Nic).collect(),
     };
     let checks = move |part| {
         history.header.plan.checks_on(subject).map(move |check| Case { history, part, check })
@@ -133,6 +147,8 @@ fn result(
         link: None,
         host_buffer: None,
         trace: None,
+        queue: None,
+        sweep: Vec::new(),
     }
 }
 
@@ -144,6 +160,7 @@ fn missed(metrics: &[JudgedMetric]) -> impl Iterator<Item = &JudgedMetric> {
 enum Part<'a> {
     Gpu(&'a Device),
     Dpu(&'a Dpu),
+    Nic(&'a Nic),
 }
 
 /// One check on one device, over all its attempts.
@@ -157,7 +174,17 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     fn name(self) -> &'a str {
         match self.part {
-            Part::Gpu(Device { name, .. }) | Part::Dpu(Dpu { name, .. }) => name,
+            Part::Gpu(Device { name, .. })
+            | Part::Dpu(Dpu { name, .. })
+            | Part::Nic(Nic { name, .. }) => name,
+        }
+    }
+
+    fn subject(self) -> Subject {
+        match self.part {
+            Part::Gpu(_) => Subject::Gpu,
+            Part::Dpu(_) => Subject::Dpu,
+            Part::Nic(_) => Subject::Nic,
         }
     }
 
@@ -198,6 +225,11 @@ impl<'a> Case<'a> {
         if self.dpa() == Some(&Dpa::Absent) && self.history.header.plan.expect.dpa_units.is_none() {
             return result.skipped("the card has no DPA");
         }
+        if let Part::Nic(Nic { ports: Some(ports), .. }) = self.part
+            && let Some(reason) = ports.why_not(self.check)
+        {
+            return result.skipped(&reason);
+        }
         // A run that was cut short may never have got to its second look.
         let looked_twice = self.jobs().any(|job| job.attempt > 1 && job.outcome.is_some());
         if self.history.end != Some(None) && !looked_twice {
@@ -220,6 +252,7 @@ impl<'a> Case<'a> {
             _ => (None, None),
         };
         findings.extend(dpu::health_findings(self, &metrics));
+        findings.extend(net::findings(self));
         findings.extend(units::incomparable(self, &metrics));
         // A link that trained low is the cause, and its rates only the symptom.
         if !findings.iter().any(|finding| link::is_degraded(finding.code)) {
@@ -235,9 +268,14 @@ impl<'a> Case<'a> {
             Observation::Trace(trace) => Some(trace.to_vec()),
             _ => None,
         });
+        let queue = net::setup(self).cloned();
+        let stand_in = self.dpu().is_some_and(|dpu| dpu.simulated)
+            || queue.as_ref().is_some_and(|queue| queue.simulated);
         CheckResult {
-            simulated: self.history.header.simulated || self.dpu().is_some_and(|dpu| dpu.simulated),
+            simulated: self.history.header.simulated || stand_in,
             trace,
+            queue,
+            sweep: net::sweep(self),
             attempts: self.jobs().map(|job| job.attempt).max().unwrap_or(0),
             metrics,
             link,
@@ -259,13 +297,14 @@ impl<'a> Case<'a> {
             Presence::Always => true,
             Presence::WithTma => self.gpu().is_some_and(GpuInfo::has_tma),
             Presence::OnArm => self.dpu().is_some_and(|dpu| dpu.on_arm),
+            Presence::On(subject) => subject == self.subject(),
             Presence::IfAvailable => false,
             Presence::IfChosen => chosen(&metric.name),
         });
         self.jobs().all(|job| job.outcome.is_some())
             && !metrics.is_empty()
             && (self.check.id != DPU_HEALTH || dpu::was_read_twice(self))
-            && (self.gpu().is_some() || self.dpu().is_some())
+            && (self.subject() != Subject::Dpu || self.dpu().is_some())
             && required.all(|required| metrics.iter().any(|metric| metric.name == required.name))
     }
 }

@@ -20,6 +20,7 @@ use crate::{names, units};
 
 const FORMAT: u32 = 1;
 const SIMULATED_TIME_SCALE: f64 = 0.02;
+const SIMULATED_REPEATS: u32 = 2;
 const SIMULATED_ARM_BYTES: u64 = 16 << 20;
 /// A check's seconds, until it is given its own or its share of `duration`.
 const UNSET: f64 = 0.0;
@@ -55,6 +56,7 @@ pub struct Expect {
     pub pcie_width: Option<u8>,
     pub dpus: Option<u32>,
     pub dpa_units: Option<u32>,
+    pub nics: Option<u32>,
 }
 
 pub struct Plan {
@@ -85,12 +87,16 @@ const KEYS: &[(&str, Setter)] = &[
         Ok(())
     }),
     ("duration", |plan, text| {
-        plan.duration = catalogue::dpa_seconds(text)?;
+        plan.duration = catalogue::timed_seconds(text)?;
+        plan.parameters.send.frames.seconds = plan.duration;
         (plan.parameters.dpa_copy.seconds, plan.parameters.dpa_compute.seconds) = (UNSET, UNSET);
         Ok(())
     }),
     ("expect.dpus", |plan, text| {
         units::count(text, 1, 64).map(|count| plan.terms.expect.dpus = Some(count))
+    }),
+    ("expect.nics", |plan, text| {
+        units::count(text, 1, 64).map(|count| plan.terms.expect.nics = Some(count))
     }),
     ("expect.dpa_units", |plan, text| {
         units::count(text, 1, 1024).map(|count| plan.terms.expect.dpa_units = Some(count))
@@ -143,6 +149,9 @@ impl Plan {
             plan.parameters.arm_memory.bytes = SIMULATED_ARM_BYTES;
             plan.parameters.dpa_copy.seconds *= SIMULATED_TIME_SCALE;
             plan.parameters.dpa_compute.seconds *= SIMULATED_TIME_SCALE;
+            let Parameters { send, puts, writes, .. } = &mut plan.parameters;
+            send.frames.seconds *= SIMULATED_TIME_SCALE;
+            (puts.sweep.repeats, writes.sweep.repeats) = (SIMULATED_REPEATS, SIMULATED_REPEATS);
         }
         for setting in settings {
             plan.apply(setting).with_context(|| setting.place())?;
@@ -164,14 +173,15 @@ impl Plan {
     fn apply(&mut self, setting: &Setting) -> Result<()> {
         let key = names::plain(&setting.key);
         let bare = key.strip_prefix("parameters.").unwrap_or(&key);
-        // `dpa.exclude` is that parameter of every `dpa.` check.
+        // `dpa.exclude` is that parameter of every `dpa.` check, and so for `net.`.
         let is_named = |name: &str| {
             let family = name
                 .split_once('.')
                 .zip(name.rsplit_once('.'))
                 .map(|(head, tail)| format!("{}.{}", head.0, tail.1));
             names::plain(name) == bare
-                || name.starts_with("dpa.") && family.as_deref() == Some(bare)
+                || ["dpa.", "net."].iter().any(|head| name.starts_with(head))
+                    && family.as_deref() == Some(bare)
         };
         if let Some(glob) = key.strip_prefix("limits.") {
             self.terms.limits.set(glob, setting)?;
@@ -202,7 +212,7 @@ impl Plan {
 impl Terms {
     pub fn checks_on(&self, subject: Subject) -> impl Iterator<Item = &'static Check> {
         CHECKS.iter().filter(move |check| {
-            check.subject == subject && self.checks.iter().any(|id| id == check.id)
+            check.subjects.contains(&subject) && self.checks.iter().any(|id| id == check.id)
         })
     }
 

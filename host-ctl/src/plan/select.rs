@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use rackqual_gpu::pci_address;
 use rackqual_shared::wire::GpuInfo;
 
 use crate::names::{self, gpu_label};
@@ -32,16 +33,4 @@ pub fn select_gpus(selectors: &[String], gpus: &[GpuInfo]) -> Result<BTreeSet<us
         );
     }
     Ok(chosen)
-}
-
-/// lspci leaves the domain out, and nvidia-smi gives it eight digits.
-fn pci_address(text: &str) -> Option<String> {
-    let text = text.strip_suffix(".0").unwrap_or(text);
-    let parts: Option<Vec<u32>> =
-        text.split(':').map(|part| u32::from_str_radix(part, 16).ok()).collect();
-    match parts?[..] {
-        [bus, device] => Some(format!("0000:{bus:02x}:{device:02x}.0")),
-        [domain, bus, device] => Some(format!("{domain:04x}:{bus:02x}:{device:02x}.0")),
-        _ => None,
-    }
 }

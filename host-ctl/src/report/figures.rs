@@ -27,7 +27,11 @@ fn by_metric<'a>(
 pub fn figures(results: &[CheckResult], look: Look) -> Vec<String> {
     let mut rows = Vec::new();
     for check in CHECKS.iter() {
-        let several = results.iter().filter(|result| result.check == check.id).count() > 1;
+        let several = results
+            .iter()
+            .filter(|result| result.check == check.id && result.status.is_some())
+            .count()
+            > 1;
         for (index, mut figures) in by_metric(check, results).enumerate() {
             if index == 0 {
                 let (which, best) =

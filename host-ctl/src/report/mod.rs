@@ -3,14 +3,16 @@
 mod figures;
 mod table;
 mod text;
+mod traffic;
 
+use rackqual_shared::wire::net::{MessageRate, QueueSetup};
 use rackqual_shared::wire::{Host, Link, Placement, Spread, Step};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 pub use table::{printable, table};
 pub use text::{Look, render_text};
 
 use crate::catalogue::{Axis, Code, Effect};
-use crate::journal::{Device, Dpu};
+use crate::journal::{Device, Dpu, Nic};
 use crate::plan::{Profile, Setting};
 use crate::units::Unit;
 
@@ -91,6 +93,7 @@ pub struct NodeReport {
     pub host: Option<Host>,
     pub devices: Vec<Device>,
     pub dpus: Vec<Dpu>,
+    pub nics: Vec<Nic>,
     pub overrides: Vec<Setting>,
     /// What could not be known.
     pub unavailable: Vec<String>,
@@ -117,6 +120,10 @@ pub struct CheckResult {
     /// What the agent did last before a job failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Vec<Step>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueSetup>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sweep: Vec<MessageRate>,
 }
 
 impl CheckResult {

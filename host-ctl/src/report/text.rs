@@ -3,8 +3,9 @@
 use console::Style;
 
 use super::figures::{figures, series};
+use super::traffic::{nics, sweeps};
 use super::{CheckResult, Finding, NodeReport, Report, Verdict, printable, table};
-use crate::catalogue::{CHECKS, Effect, Subject};
+use crate::catalogue::Effect;
 use crate::journal::Dpu;
 use crate::units::Unit;
 
@@ -37,11 +38,14 @@ pub fn render_text(report: &Report, look: Look) -> String {
             heading(node),
             devices(node, results),
             dpus(node),
+            nics(node, results),
             figures(results, look),
             series(results, look),
+            sweeps(results, look),
             traces(results, look),
-            statuses(Subject::Gpu, results, look),
-            statuses(Subject::Dpu, results, look),
+            statuses(|name| node.devices.iter().any(|gpu| gpu.name == name), results, look),
+            statuses(|name| node.dpus.iter().any(|dpu| dpu.name == name), results, look),
+            statuses(|name| node.nics.iter().any(|nic| nic.name == name), results, look),
             skips(results),
             verdict(node, results, look),
         ]);
@@ -145,12 +149,9 @@ fn traces(results: &[CheckResult], look: Look) -> Vec<String> {
 }
 
 /// A row a device, and a column a check.
-fn statuses(subject: Subject, results: &[CheckResult], look: Look) -> Vec<String> {
-    let on_subject = |result: &&CheckResult| {
-        result.device != "node"
-            && CHECKS.iter().any(|check| check.id == result.check && check.subject == subject)
-    };
-    let results: Vec<&CheckResult> = results.iter().filter(on_subject).collect();
+fn statuses(is_of_kind: impl Fn(&str) -> bool, results: &[CheckResult], look: Look) -> Vec<String> {
+    let results: Vec<&CheckResult> =
+        results.iter().filter(|result| is_of_kind(&result.device)).collect();
     let mut rows = Vec::new();
     for own in results.chunk_by(|a, b| a.device == b.device) {
         if rows.is_empty() {

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rackqual_shared::wire::{Command, HostBuffer, Reply, Unavailable, Users, clip};
+use rackqual_shared::wire::{Command, HostBuffer, Reply, Unavailable, Users, Work, clip};
 
 use super::pool::{News, Pool, WorkerId};
-use super::schedule::Need;
+use super::schedule::{Need, Task};
 use super::supervisor::Supervisor;
 use super::{RETRY_PAUSES, Run, START_UP_DEADLINES, Scene};
-use crate::catalogue::{HOST_COPY, Subject};
+use crate::catalogue::{HOST_COPY, MESSAGE_RATE, Subject};
 use crate::journal::{Device, Event, Journal, SetAside};
 use crate::judge::{self, Doubt};
 use crate::names::gpu_label;
 use crate::plan::select_gpus;
+use crate::workloads::PUT_HOST_BYTES;
 
 /// Less than any CUDA context takes. In a container this is the only sign of an outside process.
 const IDLE_MEMORY_BYTES: u64 = 256 << 20;
@@ -80,11 +81,19 @@ pub fn discover(
 /// An error says why it stopped early.
 pub fn measure(scene: &Scene, pool: &mut Pool, spare: WorkerId, force: bool) -> Result<(), String> {
     let plan = scene.plan;
-    let copies = plan.terms.checks_on(Subject::Gpu).any(|check| check.id == HOST_COPY);
-    let host_buffer = if copies { plan.parameters.host_buffer } else { HostBuffer::Minimal };
+    let chosen = |id| plan.terms.checks_on(Subject::Gpu).any(|check| check.id == id);
+    let host_buffer = if chosen(HOST_COPY) {
+        plan.parameters.host_buffer
+    } else if chosen(MESSAGE_RATE) {
+        HostBuffer::Bytes(PUT_HOST_BYTES)
+    } else {
+        HostBuffer::Minimal
+    };
     let mut supervisor = Supervisor::new(scene, pool, spare, host_buffer);
     let tasks = |attempt| {
-        plan.terms.checks_on(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt))
+        let all =
+            plan.terms.checks_on(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt));
+        all.filter(|task| !matches!(task.work, Work::Writes(_)))
     };
     let devices = supervisor.devices();
     for (gpu, device) in devices.iter().enumerate() {
@@ -119,5 +128,17 @@ pub fn measure(scene: &Scene, pool: &mut Pool, spare: WorkerId, force: bool) -> 
         }
         supervisor.run(pause)?;
     }
-    Ok(())
+
+    // In a ring, and only between sound GPUs, so that none is blamed for its peer.
+    let sound = judge::sound_gpus(&scene.journal().history);
+    for task in tasks(1).filter(|_| sound.len() > 1) {
+        let Work::Puts(puts) = &task.work else { continue };
+        for (own, peer) in sound.iter().zip(sound.iter().cycle().skip(1)) {
+            let work = Work::PeerPuts(puts.clone(), peer.info.uuid.clone());
+            if let Some(gpu) = devices.iter().position(|device| device.name == own.name) {
+                supervisor.add(gpu, Task { work, ..task });
+            }
+        }
+    }
+    supervisor.run(Duration::ZERO)
 }

@@ -1,7 +1,9 @@
 //! Carrying out a plan. This process holds the deadlines and the journal, and never loads a driver.
 
+mod agent;
 mod dpu;
 mod gpus;
+mod nic;
 mod pool;
 mod progress;
 mod schedule;
@@ -17,13 +19,13 @@ pub use pool::Pool;
 pub use schedule::{Task, share_host_path};
 pub use stop::Stop;
 
-use self::dpu::DpuRun;
+use self::agent::Caller;
 use self::gpus::Discovery;
 use self::progress::Progress;
 use crate::catalogue::Subject;
-use crate::dpu::{Credentials, Target};
+use crate::dpu::{Credentials, Path, Target};
 use crate::journal::{Event, Journal, Survey};
-use crate::names::dpu_label;
+use crate::names::{dpu_label, nic_label};
 use crate::plan::Plan;
 
 /// No step takes more than a tenth of a second on healthy hardware.
@@ -40,6 +42,7 @@ pub struct Run<'a> {
     /// Test GPUs that others are using.
     pub force: bool,
     pub dpus: Vec<Target>,
+    pub nics: Vec<Path>,
     pub survey: Survey,
     /// For agents that are not our own.
     pub credentials: Option<Credentials>,
@@ -71,7 +74,8 @@ impl Run<'_> {
     pub fn execute(&self, pool: &mut Pool, journal: &mut Journal) -> Result<()> {
         let usual = if journal.history.header.simulated { SIMULATED_DEADLINE } else { DEADLINE };
         let deadline = self.plan.deadline.unwrap_or(usual);
-        let wants_gpus = self.plan.terms.covers(Subject::Gpu);
+        let wants_gpus = self.plan.terms.covers(Subject::Gpu)
+            || self.nics.iter().any(|path| !path.from.route.is_remote());
         let discovery = if wants_gpus {
             gpus::discover(self, pool, journal, deadline)?
         } else {
@@ -97,7 +101,9 @@ impl Run<'_> {
     ) -> Option<String> {
         let gpus: Vec<String> = journal.history.selected().map(|gpu| gpu.name.clone()).collect();
         let dpus: Vec<String> = (0..self.dpus.len()).map(dpu_label).collect();
-        let progress = &Progress::new(&gpus, &dpus, journal.history.header.simulated);
+        let nics: Vec<String> = (0..self.nics.len()).map(nic_label).collect();
+        let credentials = self.credentials.as_ref();
+        let progress = &Progress::new(&gpus, &dpus, &nics, journal.history.header.simulated);
         let scene = &Scene {
             plan: self.plan,
             deadline,
@@ -106,9 +112,13 @@ impl Run<'_> {
             journal: Mutex::new(journal),
         };
         let stopped = thread::scope(|scope| {
-            for ((lane, name), target) in (gpus.len()..).zip(dpus).zip(&self.dpus) {
+            for ((lane, name), target) in (gpus.len()..).zip(&dpus).zip(&self.dpus) {
                 let work = move || {
-                    DpuRun { scene, name, lane }.execute(&target.route, self.credentials.as_ref())
+                    Caller::execute(scene, name, lane, credentials, |caller| {
+                        caller.with_agent(&target.route, &mut |client, keys| {
+                            dpu::qualify(caller, client, keys)
+                        })
+                    });
                 };
                 if let Err(error) = thread::Builder::new().spawn_scoped(scope, work) {
                     return Some(format!("cannot start a thread: {error}"));
@@ -120,6 +130,14 @@ impl Run<'_> {
             pool.stop_all();
             stopped
         });
+        // Last and in turn, since a NIC needs a sound GPU, and may share its receiver's agent.
+        for ((lane, name), path) in (gpus.len() + dpus.len()..).zip(&nics).zip(&self.nics) {
+            if stopped.is_none() && scene.reason_to_stop().is_none() {
+                Caller::execute(scene, name, lane, credentials, |caller| {
+                    nic::qualify(caller, path)
+                });
+            }
+        }
         stopped.or_else(|| scene.reason_to_stop())
     }
 }

@@ -58,11 +58,7 @@ impl Pool {
         self.started += 1;
         let (id, sender) = (WorkerId(self.started), self.sender.clone());
         let mut command = process::Command::new(std::env::current_exe()?);
-        // Job scripts often set these, and either would put the two directions of a copy in series.
-        command
-            .args(&self.arguments)
-            .env_remove("CUDA_LAUNCH_BLOCKING")
-            .env_remove("CUDA_DEVICE_MAX_CONNECTIONS");
+        command.args(&self.arguments);
         let deliver = move |reply: Option<Reply>| {
             drop(sender.send((id, reply.map_or(News::HungUp, News::Reply))))
         };

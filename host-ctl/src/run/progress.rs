@@ -16,8 +16,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// The GPUs have the first lanes, and the DPUs the rest.
-    pub fn new(gpus: &[String], dpus: &[String], simulated: bool) -> Self {
+    /// Each device has a lane, in this order.
+    pub fn new(gpus: &[String], dpus: &[String], nics: &[String], simulated: bool) -> Self {
         let count = |(names, kind): (&[String], &str)| {
             let (mark, plural) = (
                 if simulated { "simulated " } else { "" },
@@ -26,11 +26,11 @@ impl Progress {
             (!names.is_empty()).then(|| format!("{} {mark}{kind}{plural}", names.len()))
         };
         let counts: Vec<String> =
-            [(gpus, "GPU"), (dpus, "DPU")].into_iter().filter_map(count).collect();
+            [(gpus, "GPU"), (dpus, "DPU"), (nics, "NIC")].into_iter().filter_map(count).collect();
         if !counts.is_empty() {
-            note(format_args!("Testing {}", counts.join(" and ")));
+            note(format_args!("Testing {}", counts.join(", ")));
         }
-        let names = [gpus, dpus].concat();
+        let names = [gpus, dpus, nics].concat();
         let screen = MultiProgress::new();
         let live = (Term::stderr().is_term() && !screen.is_hidden()).then(|| {
             let style = ProgressStyle::with_template("{prefix:6} {bar:20.cyan/dim} {wide_msg}")
@@ -106,6 +106,7 @@ fn title(task: &Task) -> String {
     let part = match task.work {
         Work::ContendedCopy(_) => " (all GPUs at once)",
         Work::DpuSignals => " (counters)",
+        Work::PeerPuts(..) => " (to a peer)",
         _ => "",
     };
     let again = if task.attempt > 1 { format!(", try {}", task.attempt) } else { String::new() };

@@ -25,13 +25,16 @@ pub enum Need {
 impl Task {
     pub fn need(&self) -> Need {
         match self.work {
-            Work::HostCopy(_) | Work::Latency(_) | Work::Queue(_) => Need::OwnHostPath,
-            Work::ContendedCopy(_) => Need::Everyone,
+            Work::HostCopy(_) | Work::Latency(_) | Work::Queue(_) | Work::Puts(_) => {
+                Need::OwnHostPath
+            }
+            Work::ContendedCopy(_) | Work::PeerPuts(..) => Need::Everyone,
             _ => Need::OwnDevice,
         }
     }
 
-    /// The same for the same `--seed` in whatever order jobs start, and different for every job.
+    /// The same for the same `--seed` in whatever order jobs start, and different for every job
+    /// but the two ends of some traffic.
     pub fn job(&self, run_seed: u64, device: &str) -> Job {
         let mut hasher = DefaultHasher::new();
         (run_seed, device, self.check.id, self.need() == Need::Everyone, self.attempt)

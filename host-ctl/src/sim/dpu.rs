@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use doca_sim::Card;
 use doca_sim::sysfs::{View, lay_out};
+use nic_sim::Cable;
 use rackqual_agent::worker::{self, Platform};
 use rustix::process::{Signal, getppid, kill_process};
 use tempfile::TempDir;
 
+use super::nic::{SimulatedNetwork, cable_fault};
 use super::{Fault, FaultKind};
 
 /// The card's sysfs. The controller owns it, since a worker may be killed before it could tidy up.
@@ -31,7 +33,9 @@ pub fn serve(root: PathBuf, seed: u64, faults: &[Fault]) -> Result<()> {
         }
     }
     let load = move || Ok(doca_sim::link(card.clone())?);
-    worker::serve(&Platform { root, device: None, load: Box::new(load) })
+    let faults = faults.iter().filter_map(|fault| cable_fault(fault.kind)).collect();
+    let net = Box::new(SimulatedNetwork(Cable { root: root.clone(), faults, seed }));
+    worker::serve(&Platform { root, device: None, load: Box::new(load), net })
 }
 
 /// A worker dies with its agent, so it never sees another parent.

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::GPUS;
-use crate::names::{self, dpu_label, gpu_label};
+use crate::catalogue::Subject;
+use crate::names::{self, dpu_label, gpu_label, nic_label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum FaultKind {
@@ -36,6 +37,8 @@ pub enum FaultKind {
     InUse,
     /// The driver cannot create a context (inconclusive)
     NoContext,
+    /// One put of each round is never stored (fail)
+    PutLost,
     /// One execution unit takes two and a half times as long (fail)
     EuSlow,
     /// One execution unit never runs (fail)
@@ -46,27 +49,51 @@ pub enum FaultKind {
     DpaHang,
     /// The agent dies when the DPA is first woken (inconclusive)
     AgentLost,
+    /// One message in 1000 leaves the port and never arrives (fail)
+    PacketLoss,
+    /// One message in 1000 has a wrong bit (fail)
+    PacketCorrupt,
+    /// One frame in 1000 arrives twice (fail)
+    PacketDuplicate,
+    /// The NIC stops completing descriptors (fail)
+    CompletionLost,
+    /// A send queue stops with a protection error (fail)
+    QueueError,
+    /// One frame in 1000 arrives after the next (pass, with a warning)
+    PacketReorder,
+    /// The receiver has no room for a third of the frames in the first try (pass)
+    ReceiverSlow,
 }
 
 impl FaultKind {
-    pub fn is_for_dpu(self) -> bool {
-        matches!(
-            self,
-            Self::EuSlow | Self::EuDead | Self::EuCorrupt | Self::DpaHang | Self::AgentLost
-        )
+    pub fn subject(self) -> Subject {
+        match self {
+            Self::EuSlow | Self::EuDead | Self::EuCorrupt | Self::DpaHang | Self::AgentLost => {
+                Subject::Dpu
+            }
+            _ if super::nic::cable_fault(self).is_some() => Subject::Nic,
+            _ => Subject::Gpu,
+        }
     }
 
     fn devices(self) -> Vec<String> {
-        if self.is_for_dpu() { vec![dpu_label(0)] } else { (0..GPUS).map(gpu_label).collect() }
+        match self.subject() {
+            Subject::Gpu => (0..GPUS).map(gpu_label).collect(),
+            Subject::Dpu => vec![dpu_label(0)],
+            Subject::Nic => vec![nic_label(0)],
+        }
     }
 
-    /// Every kind's name and description.
-    pub fn described() -> impl Iterator<Item = (String, String)> {
-        Self::value_variants().iter().filter_map(Self::to_possible_value).map(|value| {
-            (
-                value.get_name().to_owned(),
-                value.get_help().map(ToString::to_string).unwrap_or_default(),
-            )
+    /// Every kind's name, what it goes on, and its description.
+    pub fn described() -> impl Iterator<Item = (String, &'static str, String)> {
+        Self::value_variants().iter().filter_map(|kind| {
+            let value = kind.to_possible_value()?;
+            let on = match kind.subject() {
+                Subject::Gpu => "a GPU",
+                Subject::Dpu => "dpu0",
+                Subject::Nic => "nic0",
+            };
+            Some((value.get_name().to_owned(), on, value.get_help()?.to_string()))
         })
     }
 }
@@ -82,7 +109,7 @@ impl Fault {
     pub fn parse(text: &str) -> Result<Self> {
         let (kind, device) =
             text.split_once('@').context("a fault is KIND@DEVICE, such as bit-flip@gpu0")?;
-        let kinds: Vec<String> = FaultKind::described().map(|(name, _)| name).collect();
+        let kinds: Vec<String> = FaultKind::described().map(|(name, ..)| name).collect();
         let kind = FaultKind::value_variants()[names::position("fault kind", kind, &kinds)?];
         Ok(Self { kind, index: names::position("device for this fault", device, &kind.devices())? })
     }

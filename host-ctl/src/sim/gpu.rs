@@ -1,7 +1,7 @@
 //! A simulated GPU's operations, with the times that an H100 would take.
 
 use rackqual_gpu::{
-    Answers, Buffer, Chase, Engine, Gpu, Mismatch, Op, Outcome, Result, Span, Transfer, Turn,
+    Answers, Buffer, Chase, Engine, Gpu, Mismatch, Op, Outcome, Puts, Result, Span, Transfer, Turn,
 };
 use rackqual_shared::wire::{GpuInfo, Link, Placement};
 use rand::{Rng, SeedableRng};
@@ -191,6 +191,7 @@ impl Gpu for SimulatedGpu {
             Buffer::Host => 1230e-9,
             Buffer::Device(_) if chase.warm => 145e-9,
             Buffer::Device(_) => 340e-9,
+            Buffer::Peer => 800e-9,
         };
         let turn = |(sm, &start): (u32, &u32)| {
             let next = |&node: &u32| Some(ring[node as usize % ring.len()][0]);
@@ -221,6 +222,37 @@ impl Gpu for SimulatedGpu {
             Answers { sm, indices }
         };
         Ok((0..queues).flat_map(|_| 0..self.info.sm_count).map(block).collect())
+    }
+
+    fn put(&mut self, puts: &Puts) -> Result<Vec<(f64, f64)>> {
+        self.launch();
+        let lost =
+            self.has(FaultKind::PutLost).then(|| self.random.random_range(0..puts.messages()));
+        let (pattern, words) = (puts.pattern(), u64::from(puts.bytes / 8));
+        let before: &[u64] = bytemuck::cast_slice(self.memory.read(puts.slots)?);
+        let word = |(index, &old): (u64, &u64)| {
+            if Some(index / words) == lost { old } else { pattern.word(index) }
+        };
+        let after: Vec<u64> = (0..).zip(before).map(word).collect();
+        self.memory.write(puts.slots, bytemuck::cast_slice(&after))?;
+
+        let (quiet, flow) = match puts.slots.buffer {
+            Buffer::Device(_) => (0.8e-6, self.memory_seconds(puts.slots.bytes, 0.9)),
+            Buffer::Host => (1.5e-6, self.link_seconds(puts.slots.bytes, 0.8)),
+            Buffer::Peer => (2e-6, puts.slots.bytes as f64 / 350e9),
+        };
+        let seconds = flow
+            + self.noisy(f64::from(puts.windows) * (quiet + f64::from(puts.window) * 4e-9), 0.02);
+        self.clock += seconds;
+        Ok(vec![(0.0, seconds); puts.blocks as usize])
+    }
+
+    fn give_back_memory(&mut self) {
+        self.memory.release_all();
+    }
+
+    fn allocate_on_peer(&mut self, _uuid: &str, bytes: u64) -> Result<Option<Span>> {
+        Ok(Some(Span::whole(Buffer::Peer, bytes)))
     }
 
     fn dispatch(&mut self, _queue: usize, token: u32) -> Result<(u32, f64)> {

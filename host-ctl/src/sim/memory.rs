@@ -14,7 +14,9 @@ const HOST_WORDS: usize = 6 * PAGE_WORDS;
 #[expect(clippy::cast_possible_truncation, reason = "a few mebibytes")]
 const DEVICE_WORDS: usize = super::MEMORY_BYTES as usize / WORD;
 
-/// The device's words, and after them the host buffer's.
+const PEER_WORDS: usize = DEVICE_WORDS / 64;
+
+/// The device's words, and after them the host buffer's and those that a peer lends.
 pub struct Memory {
     words: Vec<u64>,
     allocations: Vec<Range<usize>>,
@@ -34,7 +36,7 @@ impl Memory {
         let page = word / PAGE_WORDS;
         let has = |fault| faults.contains(&fault);
         Self {
-            words: vec![0; DEVICE_WORDS + HOST_WORDS],
+            words: vec![0; DEVICE_WORDS + HOST_WORDS + PEER_WORDS],
             allocations: Vec::new(),
             limit: if has(FaultKind::MemoryHeld) {
                 DEVICE_WORDS / 10
@@ -73,7 +75,8 @@ impl Memory {
 
     fn locate(&self, span: Span) -> Result<Range<usize>> {
         let buffer = match span.buffer {
-            Buffer::Host => DEVICE_WORDS..self.words.len(),
+            Buffer::Host => DEVICE_WORDS..DEVICE_WORDS + HOST_WORDS,
+            Buffer::Peer => DEVICE_WORDS + HOST_WORDS..self.words.len(),
             Buffer::Device(index) => self.allocations.get(index).cloned().unwrap_or_default(),
         };
         let bytes = span.within(Some(buffer.len() * WORD))?;

@@ -1,4 +1,5 @@
-//! The node behind `--simulate`: eight H100-like GPUs on two sockets, and a BlueField-3.
+//! The node behind `--simulate`: eight H100-like GPUs on two sockets, and a BlueField-3 whose two ports
+//! are cabled together.
 //!
 //! It is a scale model. Its rates are an H100's, but its memories are small enough to move real
 //! bytes through, and its times are worked out rather than waited for. Only a worker holds one,
@@ -8,12 +9,15 @@ pub mod dpu;
 mod faults;
 mod gpu;
 mod memory;
+pub mod nic;
 
 pub use faults::{Fault, FaultKind};
 use rackqual_gpu::{Gpu, Node, Result};
 use rackqual_shared::wire::{
     Failure, GpuInfo, Host, HostBuffer, Link, Port, Unavailable, Users, clip,
 };
+
+use crate::catalogue::Subject;
 
 const GPUS: usize = 8;
 const MEMORY_BYTES: u64 = 4 << 20;
@@ -28,7 +32,7 @@ impl SimulatedNode {
     fn faults_on(&self, index: usize) -> Vec<FaultKind> {
         self.faults
             .iter()
-            .filter(|fault| fault.index == index && !fault.kind.is_for_dpu())
+            .filter(|fault| fault.index == index && fault.kind.subject() == Subject::Gpu)
             .map(|fault| fault.kind)
             .collect()
     }

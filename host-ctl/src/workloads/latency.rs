@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rackqual_gpu::{Buffer, Chase, Mismatch, Op, Result, Span};
+use rackqual_gpu::{Chase, Mismatch, Op, Result, Span};
 use rackqual_shared::wire::{Failure, Observation, WrongAnswers, clip, jobs};
 use rand::seq::SliceRandom;
 
-use super::{Bench, GRAIN_BYTES, located, sorted};
+use super::{Bench, GRAIN_BYTES, located, miscompare_in, sorted};
 
 /// nvbandwidth's ring, so that the host figures compare. It also fits any L2.
 const RING_BYTES: u64 = 2 << 20;
@@ -127,9 +127,6 @@ impl Ring {
         };
         let damage =
             located("the pointer chase's ring", self.span, expected(found.first_word), found);
-        bench.observe(match self.span.buffer {
-            Buffer::Host => Observation::LinkMiscompare(damage),
-            Buffer::Device(_) => Observation::MemoryMiscompare(damage),
-        })
+        bench.observe(miscompare_in(self.span, damage))
     }
 }

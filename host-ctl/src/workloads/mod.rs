@@ -4,18 +4,20 @@ mod hbm;
 mod host_copy;
 mod latency;
 mod memory;
+mod puts;
 mod queue;
 
 use std::fmt::Display;
 
 use rackqual_gpu::pattern::{Pattern, Shape, WORD_BYTES};
-use rackqual_gpu::{Gpu, Mismatch, Result, Span};
+use rackqual_gpu::{Buffer, Gpu, Mismatch, Result, Span};
 use rackqual_shared::wire::{
     Failure, Job, Metric, Miscompare, Observation, Reply, Series, Work, clip,
 };
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
+pub use self::puts::PUT_HOST_BYTES;
 use crate::stats::Sorted;
 
 /// Buffers are cut in multiples of this, which keeps every access aligned.
@@ -38,6 +40,8 @@ pub fn run(job: &Job, gpu: &mut dyn Gpu, controller: &mut dyn Controller) -> Res
         Work::Latency(parameters) => latency::run(bench, parameters),
         Work::Memory(parameters) => memory::run(bench, parameters),
         Work::Queue(parameters) => queue::run(bench, parameters),
+        Work::Puts(parameters) => puts::run(bench, parameters),
+        Work::PeerPuts(parameters, peer) => puts::to_peer(bench, parameters, peer),
         _ => Err(Failure::software("that work is not for a GPU")),
     };
     bench.gpu.release_all();
@@ -118,6 +122,15 @@ fn located(step: impl Display, span: Span, expected: u64, found: Mismatch) -> Mi
         observed: found.observed,
         bits: found.bits,
         belongs_at: None,
+    }
+}
+
+/// Wrong bytes are blamed on the path to wherever they were found.
+fn miscompare_in(span: Span, wrong: Miscompare) -> Observation {
+    match span.buffer {
+        Buffer::Host => Observation::LinkMiscompare(wrong),
+        Buffer::Device(_) => Observation::MemoryMiscompare(wrong),
+        Buffer::Peer => Observation::PeerMiscompare(wrong),
     }
 }
 

@@ -9,9 +9,10 @@ use rustls::AlertDescription;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::transport::{self, IDLE_TIMEOUT};
-use super::{Identity, Stream, StreamError, hello};
+use super::{Identity, Incoming, Stream, StreamError, hello};
 use crate::wire::agent::{ALPN, Hello, REVISIONS, Reason, Refusal, Request, Response};
-use crate::wire::{DpuInfo, Job, PublicKey};
+use crate::wire::net::PortInfo;
+use crate::wire::{DpuInfo, Job, PublicKey, clip};
 
 /// An inventory starts DOCA, which the agent allows 30 s.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
@@ -163,8 +164,16 @@ impl Client {
     pub async fn inventory(&self) -> Result<DpuInfo, LinkError> {
         // On a stream of its own, so that it does not hold up a lease's renewal.
         let mut stream = self.open(&Request::Inventory).await?;
-        match self.next(&mut stream, ANSWER_TIMEOUT).await? {
+        match self.next(&mut stream.incoming, ANSWER_TIMEOUT).await? {
             Response::Inventory(info) => Ok(info),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    pub async fn port(&self, selector: &str) -> Result<PortInfo, LinkError> {
+        let mut stream = self.open(&Request::Port(clip(selector))).await?;
+        match self.next(&mut stream.incoming, ANSWER_TIMEOUT).await? {
+            Response::Port(info) => Ok(info),
             _ => Err(out_of_turn()),
         }
     }
@@ -187,7 +196,7 @@ impl Client {
 
     pub async fn next(
         &self,
-        stream: &mut Stream,
+        stream: &mut Incoming,
         patience: Duration,
     ) -> Result<Response, LinkError> {
         match timeout(patience, stream.receive()).await {
@@ -213,7 +222,7 @@ impl Client {
     async fn ask(&self, request: &Request) -> Result<Response, LinkError> {
         let mut control = self.control.lock().await;
         control.send(request).await.map_err(|error| explain(&self.connection, &error))?;
-        self.next(&mut control, ANSWER_TIMEOUT).await
+        self.next(&mut control.incoming, ANSWER_TIMEOUT).await
     }
 }
 

@@ -15,7 +15,7 @@ pub use client::{Client, LinkError};
 pub use files::{lock_folder, write_private};
 pub use identity::{Identity, KeyFiles};
 pub use pins::{Pin, Pins};
-pub use stream::{Stream, StreamError};
+pub use stream::{Incoming, Outgoing, Stream, StreamError};
 pub use token::Token;
 
 use crate::wire::agent::{Hello, REVISIONS};

@@ -6,6 +6,7 @@ use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
 use super::frame::Message;
+use super::net::{Cue, PortInfo};
 use super::{DpuInfo, Failure, Job, Name, Observation, PublicKey, Text, clip};
 
 /// The major version.
@@ -55,6 +56,10 @@ pub enum Request {
     /// Answered by the `Key` that `CommitKey` will make the agent's own.
     PrepareKey,
     CommitKey(PublicKey),
+    /// By interface, RDMA device or PCI address. Answered by `Port`.
+    Port(Name),
+    /// Only on a running job's stream, and not answered.
+    Cue(Cue),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -63,9 +68,15 @@ pub enum Response {
     Refused(Refusal),
     Inventory(DpuInfo),
     Key(PublicKey),
-    Progress { step: Name, done: f64 },
+    Progress {
+        step: Name,
+        done: f64,
+    },
     Observed(Observation),
     Finished(Result<(), Failure>),
+    Port(PortInfo),
+    /// For the job at the traffic's other end.
+    Cue(Cue),
 }
 
 /// Trouble with a request, and never evidence against the card.
@@ -91,6 +102,7 @@ impl Reason {
     pub const NO_LEASE: Self = Self(8);
     /// The agent tried, and could not.
     pub const FAILED: Self = Self(9);
+    pub const NO_SUCH_PORT: Self = Self(10);
 
     pub fn because(self, detail: impl core::fmt::Display) -> Refusal {
         Refusal { code: self, detail: clip(detail) }

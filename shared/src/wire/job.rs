@@ -3,6 +3,8 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
+use super::{Name, net};
+
 /// How much host memory a worker pins for its lifetime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +38,15 @@ pub enum Work {
     ArmMemory(jobs::ArmMemory),
     DpaCopy(jobs::Dpa),
     DpaCompute(jobs::Dpa),
+    /// To the GPU's own memory, and then to its host's.
+    Puts(net::Puts),
+    /// To the GPU with this UUID. Every GPU starts at once.
+    PeerPuts(net::Puts, Name),
+    Send(net::Send),
+    Receive(net::Receive),
+    Writes(net::Writes),
+    /// Takes `Writes` on this port.
+    WriteTarget(Name),
 }
 
 impl Work {
@@ -52,6 +63,12 @@ impl Work {
             Self::ArmMemory(_) => 7,
             Self::DpaCopy(_) => 8,
             Self::DpaCompute(_) => 9,
+            Self::Puts(_) => 10,
+            Self::PeerPuts(..) => 11,
+            Self::Send(_) => 12,
+            Self::Receive(_) => 13,
+            Self::Writes(_) => 14,
+            Self::WriteTarget(_) => 15,
         }
     }
 }

@@ -63,11 +63,17 @@ pub enum FailureKind {
     AgentLost,
     /// Another program holds the device.
     Busy,
+    /// A port cannot do what was asked: it is down, say, or the agent lacks a capability.
+    Unusable,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, detail: impl core::fmt::Display) -> Self {
         Self { kind, detail: clip(detail) }
+    }
+
+    pub fn unusable(detail: impl core::fmt::Display) -> Self {
+        Self::new(FailureKind::Unusable, detail)
     }
 
     pub fn software(detail: impl core::fmt::Display) -> Self {

@@ -15,6 +15,7 @@ mod inventory;
 mod job;
 mod key;
 mod message;
+pub mod net;
 mod observation;
 
 use core::fmt::{self, Display, Write};

@@ -3,6 +3,7 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
+use super::net::{MessageRate, QueueFault, QueueSetup, Sent, Tally};
 use super::{Counter, Link, List, Name, Temperature, Trace, UnitCensus, UnitFault, clip};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -26,6 +27,15 @@ pub enum Observation {
     Temperature(Temperature),
     /// What an agent did last before a job failed.
     Trace(Trace),
+    MessageRate(MessageRate),
+    /// Wrong bytes in a peer's memory, after puts to it.
+    PeerMiscompare(Miscompare),
+    /// The GPU cannot reach its peer's memory.
+    NoPeerAccess,
+    QueueSetup(QueueSetup),
+    QueueFault(QueueFault),
+    Sent(Sent),
+    Tally(Tally),
 }
 
 /// A figure in base units.

@@ -1,6 +1,7 @@
 //! The bytes of every message, and a decoder that survives any others.
 
 mod agent;
+mod net;
 mod worker;
 
 use std::fmt::Debug;
@@ -39,6 +40,8 @@ fn messages_keep_their_bytes() {
     assert_pinned(&agent::hellos(), include_str!("hello.hex"));
     assert_pinned(&agent::requests(), include_str!("requests-v1.hex"));
     assert_pinned(&agent::responses(), include_str!("responses-v1.hex"));
+    assert_pinned(&net::requests(), include_str!("net-requests-v1.hex"));
+    assert_pinned(&net::responses(), include_str!("net-responses-v1.hex"));
 }
 
 #[test]
@@ -65,8 +68,8 @@ proptest! {
 
     #[test]
     fn a_damaged_message_is_an_error_or_another_that_can_be_sent_on(
-        request in prop::sample::select(agent::requests()),
-        response in prop::sample::select(agent::responses()),
+        request in prop::sample::select([agent::requests(), net::requests()].concat()),
+        response in prop::sample::select([agent::responses(), net::responses()].concat()),
         damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
     ) {
         prop_assert!(survives(&request, &damage) && survives(&response, &damage));

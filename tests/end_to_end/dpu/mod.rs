@@ -5,6 +5,7 @@ mod cards;
 mod enrolment;
 mod health;
 mod networks;
+mod ports;
 mod protocol;
 mod setup;
 mod simulated;
@@ -28,6 +29,7 @@ fn stand_in() -> PathBuf {
 /// A card in a folder of its own, with its agent.
 struct Dpu {
     home: Site,
+    root: PathBuf,
     /// The words that start the agent's program.
     launcher: Vec<String>,
     library: PathBuf,
@@ -44,7 +46,15 @@ impl Dpu {
         lay_out(&home.path("root"), View::Arm, &serial).unwrap();
         let launcher = vec![program().display().to_string(), "agent".into(), "host".into()];
         let (sim, address) = (format!("units=24,watchdog=12,{sim}"), "127.0.0.1:0".into());
-        Self { home, launcher, library: stand_in(), sim, address, agent: None }
+        Self {
+            root: home.path("root"),
+            home,
+            launcher,
+            library: stand_in(),
+            sim,
+            address,
+            agent: None,
+        }
     }
 
     fn enrolled(site: &Site, sim: &str) -> Self {
@@ -56,9 +66,7 @@ impl Dpu {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(&self.launcher[0]);
         command.args(&self.launcher[1..]).args(line.split_whitespace());
-        command
-            .env("RACKQUAL_STATE", self.home.path("state"))
-            .env("RACKQUAL_ROOT", self.home.path("root"));
+        command.env("RACKQUAL_STATE", self.home.path("state")).env("RACKQUAL_ROOT", &self.root);
         let path = format!("{}:{}", self.home.path("").display(), std::env::var("PATH").unwrap());
         command.env("RACKQUAL_LIBRARY", &self.library).env("DOCA_SIM", &self.sim).env("PATH", path);
         command

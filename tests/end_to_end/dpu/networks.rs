@@ -28,9 +28,14 @@ impl Cable {
     }
 
     fn plug(&self, site: &Site, sim: &str) -> Dpu {
+        self.plug_with(site, sim, None)
+    }
+
+    fn plug_with(&self, site: &Site, sim: &str, root: Option<PathBuf>) -> Dpu {
         let mut dpu = Dpu::new(sim);
         dpu.launcher.splice(..0, ["ip", "netns", "exec", &self.card].map(String::from));
         dpu.address = "192.0.2.2:0".into();
+        dpu.root = root.unwrap_or(dpu.root.clone());
         let dpu = dpu.serving();
         site.write("token", dpu.says("token"));
         let enrolled = self.call(site, &format!("agent enroll {} --token-file token", dpu.address));
@@ -119,4 +124,38 @@ fn a_killed_agent_is_inconclusive_and_keeps_results() {
     let run = cable.start_long_run(&site, &dpu);
     dpu.kill();
     assert_lost_with_results_kept(run);
+}
+
+mod gpu {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a GPU, root and iproute2"]
+    fn frames_from_a_kernel_are_accounted_for_by_an_agent_or_a_second_port() {
+        let (site, cable) = (Site::new(), Cable::lay("frames"));
+        let Cable { host, card } = &cable;
+        shell(&format!(
+            "ip -n {host} link add near type veth peer name far netns {card}; ip -n {card} link set far up
+             ip -n {host} link add left type veth peer name right; ip -n {host} link add astray type veth
+             for link in lo near left right astray veth0; do ip -n {host} link set $link up; done"
+        ));
+        let agent = cable.plug_with(&site, "", Some("/".into()));
+        let send = |flags: &str| -> Finished {
+            let mut command =
+                cable.command(&site, &format!("send --format json -g 0 --frames 200k {flags}"));
+            command.env("RACKQUAL_ROOT", "/").output().unwrap().into()
+        };
+        for (flags, through) in [
+            (format!("-n near --to far@{} -s 64 -t 32", agent.address), "AF_XDP"),
+            ("-n left --to right -s 100 -t 1024 -q 1 -e 1 -p 1 --queues 2".into(), "AF_PACKET"),
+        ] {
+            let report = send(&flags).report("pass");
+            assert_eq!(report.metric("nic0", "frames_verified").unwrap()["value"], 200_000.0);
+            assert_eq!(report.result("net.send", "nic0")["queue"]["through"], through);
+            assert!(report.blames().is_empty() && report.0["simulated"] == false);
+        }
+        let elsewhere = send("-n astray --to right").report("fail");
+        assert_eq!(elsewhere.blames(), ["packet-loss@nic0"]);
+        assert!(elsewhere.message("packet-loss").contains("lost between the ports"));
+    }
 }

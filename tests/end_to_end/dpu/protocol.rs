@@ -28,7 +28,7 @@ fn as_controller(test: impl AsyncFnOnce(&Dpu, Client)) {
 }
 
 async fn refusal(client: &Client, mut stream: Stream) -> Reason {
-    match client.next(&mut stream, Duration::from_secs(30)).await {
+    match client.next(&mut stream.incoming, Duration::from_secs(30)).await {
         Err(LinkError::Refused(refusal)) => refusal.code,
         other => panic!("{other:?}"),
     }
@@ -41,7 +41,7 @@ fn a_bad_frame_is_refused_without_waiting_for_its_body() {
             [&[255, 255, 255, 255, 4, 0], &[1, 0, 0, 0, 9, 0], &[1, 0, 0, 0, 4, 0, 99]];
         for frame in frames {
             let mut stream = Stream::from(client.connection.open_bi().await.unwrap());
-            stream.outgoing.write_all(frame).await.unwrap();
+            stream.outgoing.quic.write_all(frame).await.unwrap();
             assert_eq!(refusal(&client, stream).await, Reason::BAD_FRAME);
         }
         client.call(&Request::Ping).await.unwrap();
@@ -181,4 +181,26 @@ fn a_crowd_of_strangers_takes_bounded_memory_and_locks_nobody_out() {
 
     assert!(peak_memory_kib(&dpu) - before < 16 << 10, "{before} to {} KiB", peak_memory_kib(&dpu));
     assert!(dpu.log().lines().count() < 100);
+}
+
+#[test]
+fn traffic_out_of_range_is_refused_and_so_is_a_cue_with_no_job() {
+    use rackqual_shared::wire::net::{Cue, Frames, Send, Sweep, Writes};
+    as_controller(async |_, client| {
+        let frames = Frames { bytes: 64, queues: 1, seconds: 1.0, ..Frames::default() };
+        let send = Send { frames: frames.clone(), threads: 32, ..Send::default() };
+        let sweep =
+            Sweep { sizes: [0].into_iter().collect(), repeats: 1, rounds: 1, ..Sweep::default() };
+        for work in [
+            Work::Send(Send { threads: 48, ..send.clone() }),
+            Work::Send(Send { most_per_second: Some(f64::NAN), ..send.clone() }),
+            Work::Send(Send { frames: Frames { seconds: f64::INFINITY, ..frames }, ..send }),
+            Work::Receive(Default::default()),
+            Work::Writes(Writes { sweep, ..Writes::default() }),
+        ] {
+            let stream = client.start(Job { seed: 1, work }, 10).await.unwrap();
+            assert_eq!(refusal(&client, stream).await, Reason::OUT_OF_RANGE);
+        }
+        assert!(matches!(client.call(&Request::Cue(Cue::Done)).await, Err(LinkError::Refused(_))));
+    });
 }

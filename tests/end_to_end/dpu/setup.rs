@@ -82,3 +82,43 @@ fn the_doctor_names_a_declaration_that_differs() {
         assert!(doctor.stderr.contains(named), "{}", doctor.stderr);
     }
 }
+
+#[test]
+fn setup_builds_the_doca_back_end_for_either_spelling_and_names_a_declaration_that_differs() {
+    let (dpu, sdk) = with_sdk();
+    let (include, built) = (dpu.home.path("sdk/include"), dpu.home.path("built/send-queue.so"));
+    for name in ["doca_gpunetio", "doca_eth", "doca_flow"] {
+        std::os::unix::fs::symlink(stand_in(), dpu.home.path(&format!("sdk/lib64/lib{name}.so")))
+            .unwrap();
+    }
+    for name in ["ctx", "eth_txq_gpu_data_path", "flow", "gpunetio", "gpunetio_eth_def", "mmap"] {
+        fs::write(include.join(format!("doca_{name}.h")), "#include <doca_eth_txq.h>").unwrap();
+    }
+    fs::write(include.join("rackqual_doca_types.h"), doca_sys::TYPES_HEADER).unwrap();
+    fs::write(include.join("rackqual_gpunetio_types.h"), doca_sys::NET_TYPES_HEADER).unwrap();
+    let setup = |txq: &str, functions: &str| {
+        let _none_yet = fs::remove_file(&built);
+        fs::write(include.join("doca_eth_txq.h"), txq).unwrap();
+        fs::write(include.join("rackqual_gpunetio.h"), functions).unwrap();
+        let finished = dpu.call(&format!("setup {sdk}"));
+        assert_eq!(finished.status, Some(0), "{}", finished.stderr);
+        finished
+    };
+    let early = include_str!("../../../dpu-agent/doca-sim/c/stand-in/doca_eth_txq.h");
+    let later = early
+        .replace("_gpu(struct doca_eth_txq *txq", "_gpu(struct doca_eth_txq *txq, uint8_t on")
+        .replace("_cpu(struct doca_eth_txq *txq", "_cpu(struct doca_eth_txq *txq, uint8_t on")
+        .replace(
+            "as_doca_ctx(struct doca_eth_txq *txq)",
+            "as_ctx(struct doca_eth_txq *txq) __asm__(\"doca_eth_txq_as_doca_ctx\")",
+        );
+    for txq in [early, &later] {
+        let finished = setup(txq, doca_sys::NET_FUNCTIONS_HEADER);
+        assert!(finished.stdout.contains("send-queue.so for DOCA"), "{}", finished.stderr);
+        assert!(doca_sys::NetLibrary::load(&built).unwrap().is_simulated());
+    }
+    let differs =
+        setup(early, &doca_sys::NET_FUNCTIONS_HEADER.replace("uint16_t queues", "int queues"));
+    assert!(differs.stdout.contains("was not built") && !built.exists());
+    assert!(differs.stderr.contains("doca_flow_cfg_set_pipe_queues"), "{}", differs.stderr);
+}

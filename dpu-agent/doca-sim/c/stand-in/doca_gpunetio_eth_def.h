@@ -1,0 +1,1 @@
+#include "doca_eth_txq.h"

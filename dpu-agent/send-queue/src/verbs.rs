@@ -1,0 +1,303 @@
+//! An RDMA device through ordinary verbs: what an mlx5 sender and any card's RDMA target share.
+
+use std::ffi::{CStr, c_int};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{io, ptr};
+
+use mlx5_sys::*;
+use rackqual_gpu::Result;
+use rackqual_gpu::send::Pile;
+use rackqual_shared::wire::Failure;
+use rackqual_shared::wire::net::Endpoint;
+use soft_nic::{Pages, at};
+
+/// mlx5 gives each port a device of its own.
+const PORT: u8 = 1;
+const LINK_LAYER_ETHERNET: u8 = 2;
+
+/// Whatever it makes goes on a pile, which must not outlive it.
+pub struct Adapter<'a> {
+    pub(crate) api: &'a Api,
+    context: *mut ibv_context,
+    domain: *mut ibv_pd,
+    gid_index: u8,
+    _pile: Pile<'a>,
+}
+
+pub struct QueuePair<'a> {
+    adapter: &'a Adapter<'a>,
+    pub(crate) qp: *mut ibv_qp,
+    pub(crate) cq: *mut ibv_cq,
+}
+
+fn refused(call: &str, error: &io::Error) -> Failure {
+    let hint = match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => "; it needs CAP_NET_RAW and access to /dev/infiniband",
+        Some(libc::ENOMEM) => "; check `ulimit -l`, or give it CAP_IPC_LOCK",
+        _ => "",
+    };
+    Failure::unusable(format_args!("{call} failed: {error}{hint}"))
+}
+
+fn made<T>(call: &str, handle: *mut T) -> Result<*mut T> {
+    if handle.is_null() { Err(refused(call, &io::Error::last_os_error())) } else { Ok(handle) }
+}
+
+pub(crate) fn done(call: &str, code: c_int) -> Result<()> {
+    match code {
+        0 => Ok(()),
+        1.. => Err(refused(call, &io::Error::from_raw_os_error(code))),
+        _ => Err(refused(call, &io::Error::last_os_error())),
+    }
+}
+
+/// Calls a function that makes a handle, and defers its release. It needs an `unsafe` block.
+macro_rules! create {
+    ($api:expr, $pile:expr, $make:ident($($argument:expr),*), $release:ident) => {{
+        let api = $api;
+        made(stringify!($make), api.$make($($argument),*)).inspect(|&handle| {
+            $pile.defer(move || {
+                api.$release(handle);
+            })
+        })
+    }};
+}
+
+impl<'a> Adapter<'a> {
+    pub fn open(library: &'a Library, name: &str, gid_index: u8) -> Result<Self> {
+        let (api, mut pile, mut count) = (library.api(), Pile::default(), 0);
+        // SAFETY: the list holds `count` devices, each with a name or none, and the pile releases
+        // each handle before the one that it was made from.
+        unsafe {
+            let list =
+                create!(api, pile, ibv_get_device_list(&raw mut count), ibv_free_device_list)?;
+            let device =
+                (0..count.unsigned_abs() as usize).map(|index| *list.add(index)).find(|&device| {
+                    let found = api.ibv_get_device_name(device);
+                    !found.is_null() && CStr::from_ptr(found).to_bytes() == name.as_bytes()
+                });
+            let device = device.ok_or_else(|| {
+                Failure::unusable(format_args!(
+                    "rdma-core does not list {name}; is ib_uverbs loaded?"
+                ))
+            })?;
+            let context = create!(api, pile, ibv_open_device(device), ibv_close_device)?;
+            let domain = create!(api, pile, ibv_alloc_pd(context), ibv_dealloc_pd)?;
+            Ok(Self { api, context, domain, gid_index, _pile: pile })
+        }
+    }
+
+    /// Gives the memory's local and remote keys.
+    ///
+    /// # Safety
+    /// The memory must be lower in `pile`.
+    pub(crate) unsafe fn register(
+        &'a self,
+        start: u64,
+        bytes: usize,
+        dma_buf: Option<OwnedFd>,
+        access: u32,
+        pile: &mut Pile<'a>,
+    ) -> Result<(u32, u32)> {
+        let access = access.cast_signed();
+        // SAFETY: the caller keeps the memory, and the kernel keeps its own hold on a dma-buf.
+        unsafe {
+            let region = match dma_buf {
+                Some(fd) => create!(
+                    self.api,
+                    pile,
+                    ibv_reg_dmabuf_mr(self.domain, 0, bytes, start, fd.as_raw_fd(), access),
+                    ibv_dereg_mr
+                ),
+                None => create!(
+                    self.api,
+                    pile,
+                    ibv_reg_mr(self.domain, at(start), bytes, access),
+                    ibv_dereg_mr
+                ),
+            }?;
+            Ok(((*region).lkey, (*region).rkey))
+        }
+    }
+
+    /// In the state INIT, with a completion queue of its own.
+    pub(crate) fn queue_pair(
+        &'a self,
+        qp_type: ibv_qp_type,
+        depth: u32,
+        access: u32,
+        pile: &mut Pile<'a>,
+    ) -> Result<QueuePair<'a>> {
+        let cap = ibv_qp_cap { max_send_wr: depth, max_send_sge: 1, ..Default::default() };
+        // SAFETY: the handles are live, and the pile releases the pair before its completions.
+        let (cq, qp) = unsafe {
+            let cq = create!(
+                self.api,
+                pile,
+                ibv_create_cq(
+                    self.context,
+                    depth.cast_signed(),
+                    ptr::null_mut(),
+                    ptr::null_mut(),
+                    0
+                ),
+                ibv_destroy_cq
+            )?;
+            let mut wanted =
+                ibv_qp_init_attr { send_cq: cq, recv_cq: cq, cap, qp_type, ..Default::default() };
+            (
+                cq,
+                create!(
+                    self.api,
+                    pile,
+                    ibv_create_qp(self.domain, &raw mut wanted),
+                    ibv_destroy_qp
+                )?,
+            )
+        };
+        let pair = QueuePair { adapter: self, qp, cq };
+        let reliable =
+            if qp_type == IBV_QPT_RC { IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS } else { 0 };
+        let init = ibv_qp_attr { port_num: PORT, qp_access_flags: access, ..Default::default() };
+        pair.advance(IBV_QPS_INIT, init, IBV_QP_PORT | reliable).map(|()| pair)
+    }
+
+    fn port(&self) -> Result<ibv_port_attr> {
+        // Room for the fields that later releases add.
+        let mut port = [ibv_port_attr::default(); 2];
+        // SAFETY: the context is live, and the buffer long enough.
+        done("ibv_query_port", unsafe {
+            self.api.ibv_query_port(self.context, PORT, port.as_mut_ptr().cast())
+        })?;
+        Ok(port[0])
+    }
+}
+
+impl QueuePair<'_> {
+    pub(crate) fn advance(
+        &self,
+        qp_state: ibv_qp_state,
+        attributes: ibv_qp_attr,
+        mask: u32,
+    ) -> Result<()> {
+        let (mut attributes, mask) = (ibv_qp_attr { qp_state, ..attributes }, mask | IBV_QP_STATE);
+        // SAFETY: the pair is live.
+        done("ibv_modify_qp", unsafe {
+            self.adapter.api.ibv_modify_qp(self.qp, &raw mut attributes, mask.cast_signed())
+        })
+    }
+
+    pub(crate) fn number(&self) -> u32 {
+        // SAFETY: the pair is live.
+        unsafe { (*self.qp).qp_num }
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<Endpoint> {
+        let Adapter { api, context, gid_index, .. } = *self.adapter;
+        let (port, mut gid) = (self.adapter.port()?, ibv_gid::default());
+        // SAFETY: the context is live, and any bytes are a GID.
+        let gid = unsafe {
+            done(
+                "ibv_query_gid",
+                api.ibv_query_gid(context, PORT, gid_index.into(), &raw mut gid),
+            )?;
+            gid.raw
+        };
+        Ok(Endpoint {
+            queue_pair: self.number(),
+            lid: port.lid,
+            gid,
+            mtu: port.active_mtu,
+            ..Endpoint::default()
+        })
+    }
+
+    /// Makes a reliable pair ready to send.
+    pub(crate) fn connect(&self, peer: &Endpoint) -> Result<()> {
+        let port = self.adapter.port()?;
+        let grh = ibv_global_route {
+            dgid: ibv_gid { raw: peer.gid },
+            sgid_index: self.adapter.gid_index,
+            hop_limit: 64,
+            ..Default::default()
+        };
+        let is_global = (port.link_layer == LINK_LAYER_ETHERNET).into();
+        let attributes = ibv_qp_attr {
+            ah_attr: ibv_ah_attr {
+                grh,
+                is_global,
+                dlid: peer.lid,
+                port_num: PORT,
+                ..Default::default()
+            },
+            path_mtu: port.active_mtu.min(peer.mtu),
+            dest_qp_num: peer.queue_pair,
+            max_dest_rd_atomic: 1,
+            max_rd_atomic: 1,
+            min_rnr_timer: 1,
+            // Seven more tries of 67 ms give up within the kernel's patience, and with a syndrome.
+            timeout: 14,
+            retry_cnt: 7,
+            rnr_retry: 1,
+            ..Default::default()
+        };
+        self.advance(
+            IBV_QPS_RTR,
+            attributes,
+            IBV_QP_AV
+                | IBV_QP_PATH_MTU
+                | IBV_QP_DEST_QPN
+                | IBV_QP_RQ_PSN
+                | IBV_QP_MAX_DEST_RD_ATOMIC
+                | IBV_QP_MIN_RNR_TIMER,
+        )?;
+        self.advance(
+            IBV_QPS_RTS,
+            attributes,
+            IBV_QP_TIMEOUT
+                | IBV_QP_RETRY_CNT
+                | IBV_QP_RNR_RETRY
+                | IBV_QP_SQ_PSN
+                | IBV_QP_MAX_QP_RD_ATOMIC,
+        )
+    }
+}
+
+/// Host memory that other ends write into: a stretch of slots for each of their queues.
+pub struct Target<'a> {
+    adapter: &'a Adapter<'a>,
+    slots: Vec<u64>,
+    pile: Pile<'a>,
+}
+
+impl<'a> Target<'a> {
+    pub const BYTES: usize = 4 << 20;
+
+    pub fn new(adapter: &'a Adapter<'a>) -> Self {
+        Self { adapter, slots: Vec::new(), pile: Pile::default() }
+    }
+
+    pub fn accept(&mut self, writer: &Endpoint) -> Result<Endpoint> {
+        let pages = Pages::new(Self::BYTES).map_err(Failure::software)?;
+        let (address, access) = (pages.address(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+        self.pile.keep(pages);
+        // SAFETY: the pages are lower in the pile.
+        let (_, key) =
+            unsafe { self.adapter.register(address, Self::BYTES, None, access, &mut self.pile) }?;
+        let pair = self.adapter.queue_pair(IBV_QPT_RC, 1, access, &mut self.pile)?;
+        pair.connect(writer)?;
+        self.slots.push(address);
+        Ok(Endpoint { address, key, ..pair.endpoint()? })
+    }
+
+    pub fn queues(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// For when that queue's writer has said that it is quiet.
+    pub fn slots(&mut self, queue: u32) -> Option<&mut [u8]> {
+        let &address = self.slots.get(queue as usize)?;
+        // SAFETY: the pile keeps the pages, and any bytes are valid, whoever writes them.
+        Some(unsafe { std::slice::from_raw_parts_mut(at(address), Self::BYTES) })
+    }
+}

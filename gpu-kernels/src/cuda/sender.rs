@@ -1,0 +1,169 @@
+//! A GPU that drives send queues. It needs no NVML and none of the other kernels.
+#![allow(unsafe_code)]
+
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, PushKernelArg, result};
+use cudarc::nvrtc::Ptx;
+use rackqual_shared::wire::net::MOST_QUEUES;
+use rackqual_shared::wire::{Failure, Unavailable};
+
+use super::error::Doing;
+use super::gpu::run_on;
+use super::inventory::{load_driver, ordinals, pci_address_of, uuid_of};
+use super::kernels::grid;
+use super::memory::DeviceMemory;
+use crate::Result;
+use crate::send::{Launch, Pile, Queue, SendGpu};
+use crate::sysfs::{Sysfs, pci_address};
+
+const PTX: &str = include_str!("../../ptx/send.ptx");
+const PAGE_BYTES: u64 = 64 << 10;
+
+// SAFETY: plain integers, laid out as in send/layout.cuh.
+unsafe impl DeviceRepr for Launch {}
+
+pub struct CudaSender {
+    pci_address: String,
+    context: Arc<CudaContext>,
+    stream: Arc<CudaStream>,
+    kernel: CudaFunction,
+    queues: DeviceMemory,
+}
+
+impl CudaSender {
+    /// By index in PCI order, PCI address or UUID; otherwise the first. This thread, and those that
+    /// it starts, move beside the GPU.
+    pub fn open(selector: Option<&str>) -> Result<Self> {
+        load_driver().map_err(|why| match why {
+            Unavailable::NoDriver(why) => {
+                Failure::software(format_args!("no usable NVIDIA driver: {why}"))
+            }
+            Unavailable::NoGpu => Failure::software("the NVIDIA driver sees no GPU"),
+        })?;
+        let describe = |ordinal| Ok((pci_address_of(ordinal)?, uuid_of(ordinal)?, ordinal));
+        let mut gpus = ordinals()?.map(describe).collect::<Result<Vec<_>>>()?;
+        gpus.sort();
+        let wanted = selector.unwrap_or("0").trim().to_lowercase();
+        let chosen = gpus.iter().enumerate().find(|(index, (address, uuid, _))| {
+            wanted.trim_start_matches("gpu").parse() == Ok(*index)
+                || pci_address(&wanted).as_ref() == Some(address)
+                || uuid.eq_ignore_ascii_case(&wanted)
+        });
+        let (_, (pci_address, _, ordinal)) = chosen.ok_or_else(|| {
+            let all: Vec<&str> = gpus.iter().map(|gpu| gpu.0.as_str()).collect();
+            Failure::software(format_args!("there is no GPU `{wanted}`, only {}", all.join(", ")))
+        })?;
+
+        let sysfs = Sysfs::default();
+        if let Some(cpus) = sysfs.numa_node(pci_address).and_then(|node| sysfs.node_cpus(node)) {
+            run_on(&cpus);
+        }
+        let context =
+            CudaContext::new(ordinal.unsigned_abs() as usize).doing("creating a context")?;
+        let module = context.load_module(Ptx::from_src(PTX)).doing("loading the send kernel")?;
+        Ok(Self {
+            pci_address: pci_address.clone(),
+            stream: context.new_stream().doing("creating a stream")?,
+            kernel: module.load_function("send").doing("loading the send kernel")?,
+            queues: DeviceMemory::new(
+                &context,
+                u64::from(MOST_QUEUES) * size_of::<Queue>() as u64,
+            )?,
+            context,
+        })
+    }
+}
+
+impl SendGpu for CudaSender {
+    fn pci_address(&self) -> &str {
+        &self.pci_address
+    }
+
+    fn allocate<'a>(&'a self, bytes: usize, pile: &mut Pile<'a>) -> Result<u64> {
+        let memory = DeviceMemory::new(&self.context, bytes as u64 + PAGE_BYTES)?;
+        let (start, on) = (memory.region().address(), 1u32);
+        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+        // SAFETY: the attribute is one integer, and the allocation is live.
+        unsafe { sys::cuPointerSetAttribute((&raw const on).cast(), attribute, start) }
+            .result()
+            .doing("preparing memory for a NIC")?;
+        pile.keep(memory);
+        Ok(start.next_multiple_of(PAGE_BYTES))
+    }
+
+    fn dma_buf(&self, address: u64, bytes: usize) -> Option<OwnedFd> {
+        let (mut fd, kind) = (-1, sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        // SAFETY: the driver checks the range, and on success writes a descriptor that is ours.
+        unsafe {
+            sys::cuMemGetHandleForAddressRange((&raw mut fd).cast(), address, bytes, kind, 0)
+                .result()
+                .ok()?;
+            Some(OwnedFd::from_raw_fd(fd))
+        }
+    }
+
+    unsafe fn map<'a>(
+        &'a self,
+        start: u64,
+        bytes: usize,
+        io: bool,
+        pile: &mut Pile<'a>,
+    ) -> Result<u64> {
+        let action =
+            if io { "mapping the doorbell into the GPU" } else { "mapping a ring into the GPU" };
+        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP
+            | if io { sys::CU_MEMHOSTREGISTER_IOMEMORY } else { 0 };
+        let start =
+            ptr::with_exposed_provenance_mut(usize::try_from(start).map_err(Failure::software)?);
+        let mut address = 0;
+        // SAFETY: the caller keeps the pages until they are unregistered, and `send` returns only
+        // once its kernel has ended.
+        unsafe {
+            sys::cuMemHostRegister_v2(start, bytes, flags)
+                .result()
+                .doing(action)
+                .map_err(Failure::software)?;
+            pile.defer(move || self.context.record_err(sys::cuMemHostUnregister(start).result()));
+            sys::cuMemHostGetDevicePointer_v2(&raw mut address, start, 0).result().doing(action)?;
+        }
+        Ok(address)
+    }
+
+    unsafe fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { result::memcpy_dtoh_sync(into, address) }.doing("downloading")
+    }
+
+    unsafe fn send(
+        &self,
+        queues: &mut [Queue],
+        launch: &Launch,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<()> {
+        const ACTION: &str = "driving the send queues";
+        let on_gpu = self.queues.region().slot(0, size_of_val(queues))?;
+        on_gpu.write(bytemuck::cast_slice(queues), &self.stream)?;
+        let config = grid(queues.len() as u64 * u64::from(launch.blocks), launch.threads)?;
+        let address = on_gpu.address();
+        // SAFETY: the caller vouches for the queues, and the kernel masks every index into them.
+        unsafe {
+            self.stream.launch_builder(&self.kernel).arg(&address).arg(launch).launch(config)
+        }
+        .doing(ACTION)?;
+        loop {
+            // Asking the driver takes as long as many turns of a proxy.
+            (0..64).for_each(|_| meanwhile());
+            // SAFETY: the stream is live.
+            match unsafe { sys::cuStreamQuery(self.stream.cu_stream()) } {
+                CUresult::CUDA_ERROR_NOT_READY => std::thread::yield_now(),
+                code => break code.result().doing(ACTION)?,
+            }
+        }
+        queues.copy_from_slice(&on_gpu.read()?);
+        Ok(())
+    }
+}
