@@ -123,6 +123,10 @@ impl<R: Fn(u32) -> Option<Range<u64>>> Queue<R> {
                 Ok(descriptor) => self.carry_out(&descriptor)?.map(|()| descriptor.signalled),
                 Err(syndrome) => Err(syndrome),
             };
+            // An error's completion says that all before it were done.
+            if let (Err(_), false, Some(wire)) = (outcome, self.failed, &mut self.wire) {
+                let _failed_anyway = until(&self.stop, || settled(wire.flush()))?;
+            }
             if outcome != Ok(false) {
                 self.failed = outcome.is_err();
                 self.complete(block[3], outcome.err())?;
