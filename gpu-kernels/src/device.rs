@@ -1,14 +1,26 @@
 //! The line between checks and hardware. CUDA and the simulator both stand behind it.
 
-use rackqual_shared::wire::{Failure, GpuInfo, Host, HostBuffer, Link, Placement, Unavailable};
+use rackqual_shared::wire::{
+    Failure, GpuInfo, Host, HostBuffer, Link, Placement, Sign, Unavailable,
+};
 
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
+use crate::{Loaded, Slice};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 pub trait Node {
     /// Creates no context, so it disturbs no GPU. The GPUs are in PCI order.
     fn discover(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable>;
+
+    /// The same without starting CUDA, and so without a count of SMs.
+    fn survey(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable>;
+
+    /// The passive signs of a GPU and its PCIe path. `turn` counts the run's earlier readings.
+    fn examine_gpu(&self, pci_address: &str, turn: u32) -> Vec<Sign>;
+
+    /// Those of the rest of the node, with the kernel's lines from `from_line` on.
+    fn examine_node(&self, from_line: u64, turn: u32) -> Vec<Sign>;
 
     fn open(&self, uuid: &str, host_buffer: HostBuffer) -> Result<Box<dyn Gpu>>;
 }
@@ -56,6 +68,12 @@ pub trait Gpu {
 
     /// Gives each block's start and end, in seconds on the GPU's clock since the first start.
     fn put(&mut self, puts: &Puts) -> Result<Vec<(f64, f64)>>;
+
+    /// `None` if the load is cuBLAS's, and there is no cuBLAS.
+    fn stress(&mut self, slice: &Slice) -> Result<Option<Loaded>>;
+
+    /// Runs a kernel that does nothing for this long.
+    fn stall(&mut self, time: std::time::Duration) -> Result<()>;
 
     /// Lets other processes have the memory that is kept between jobs.
     fn give_back_memory(&mut self);

@@ -2,6 +2,8 @@
 
 pub mod cuda;
 mod device;
+pub mod kmsg;
+mod load;
 pub mod pattern;
 pub mod send;
 mod sysfs;
@@ -10,4 +12,5 @@ pub use device::{
     Answers, Buffer, Chase, Engine, Gpu, Mismatch, Node, Op, Outcome, Puts, Result, Span, Sweep,
     Transfer, Turn, Writes,
 };
+pub use load::{Loaded, Slice, Unit, Wrong};
 pub use sysfs::pci_address;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rackqual_shared::wire::{Link, Port, clip};
+use rackqual_shared::wire::{Link, Port, Sign, clip};
 
 pub struct Sysfs(pub PathBuf);
 
@@ -40,6 +40,91 @@ impl Sysfs {
             })
         };
         path.ancestors().skip(1).map_while(port).collect()
+    }
+
+    /// Errors at the device and each bridge above it, and the lanes of each link between bridges.
+    pub fn path_signs(&self, pci_address: &str) -> Vec<Sign> {
+        let path = self.device(pci_address).canonicalize().unwrap_or_default();
+        let hops: Vec<&Path> =
+            path.ancestors().take_while(|hop| hop.join("max_link_width").exists()).collect();
+        let mut signs = Vec::new();
+        for (index, hop) in hops.iter().enumerate() {
+            let owner = hop.file_name().unwrap_or_default().to_string_lossy();
+            for kind in ["correctable", "nonfatal", "fatal"] {
+                let total = read(&hop.join(format!("aer_dev_{kind}")))
+                    .and_then(|text| text.rsplit(' ').next()?.parse().ok());
+                signs.extend(
+                    total.map(|total| Sign::number(&owner, format_args!("aer_{kind}"), total)),
+                );
+            }
+            // Going up, a switch's two ports alternate, and only its upper one has a link to the next.
+            let above = hops.get(index + 1).filter(|_| index > 0 && index % 2 == 0);
+            if let (Some(now), Some(own), Some(other)) =
+                (link(hop, "current"), link(hop, "max"), above.and_then(|above| link(above, "max")))
+            {
+                let best = own.shared_with(other);
+                let figures = [
+                    ("lanes", now.width),
+                    ("lanes_possible", best.width),
+                    ("generation", now.generation),
+                    ("generation_possible", best.generation),
+                ];
+                signs.extend(figures.map(|(name, value)| Sign::number(&owner, name, value.into())));
+            }
+        }
+        signs
+    }
+
+    /// The machine's identity, and the ports of its RDMA devices.
+    pub fn node_signs(&self) -> Vec<Sign> {
+        let facts = [
+            ("boot", "../proc/sys/kernel/random/boot_id"),
+            ("kernel", "../proc/sys/kernel/osrelease"),
+            ("product", "class/dmi/id/product_name"),
+            ("chassis_serial", "class/dmi/id/product_serial"),
+            ("bios", "class/dmi/id/bios_version"),
+        ];
+        let mut signs: Vec<Sign> = facts
+            .into_iter()
+            .filter_map(|(name, file)| Some(Sign::fact("node", name, read(&self.0.join(file))?)))
+            .collect();
+        for device in fs::read_dir(self.0.join("class/infiniband")).into_iter().flatten().flatten()
+        {
+            let (owner, device) =
+                (device.file_name().to_string_lossy().into_owned(), device.path());
+            let interface = fs::read_dir(device.join("device/net"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .min()
+                .unwrap_or_default();
+            let (port, number) =
+                (device.join("ports/1"), |path: PathBuf| read(&path)?.parse().ok());
+            let numbers = [
+                (
+                    "port_up",
+                    read(&port.join("state")).map(|state| state.ends_with("ACTIVE").into()),
+                ),
+                (
+                    "port_downs",
+                    number(interface.join("carrier_down_count"))
+                        .or_else(|| number(port.join("counters/link_downed"))),
+                ),
+                ("port_symbol_errors", number(port.join("counters/symbol_error"))),
+                ("port_receive_errors", number(port.join("counters/port_rcv_errors"))),
+                ("port_crc_errors", number(interface.join("statistics/rx_crc_errors"))),
+            ];
+            signs.extend(
+                numbers
+                    .into_iter()
+                    .filter_map(|(name, value)| Some(Sign::number(&owner, name, value?))),
+            );
+            signs.extend(
+                read(&device.join("fw_ver")).map(|version| Sign::fact(&owner, "firmware", version)),
+            );
+        }
+        signs
     }
 
     pub fn node_cpus(&self, node: u32) -> Option<Vec<usize>> {
@@ -153,6 +238,21 @@ mod tests {
         assert_eq!(sysfs.numa_node(GPU), Some(1));
         assert_eq!(sysfs.node_cpus(1), Some(vec![2, 3, 4, 9]));
         assert_eq!(sysfs.last_level_cache_bytes(), Some(300 << 20));
+    }
+
+    #[test]
+    fn errors_are_read_at_every_hop_and_lanes_between_bridges() {
+        let (root, sysfs) = machine();
+        let top = root.path().join("devices/pci0000:16/0000:16:01.0");
+        write(top.join("aer_dev_fatal"), "Undefined 0\nData Link Protocol 2\nTOTAL_ERR_FATAL 2");
+        write(top.join("current_link_speed"), "16.0 GT/s PCIe");
+        write(top.join("current_link_width"), "4");
+        assert_eq!(sysfs.path_signs(GPU), [Sign::number("0000:16:01.0", "aer_fatal", 2)]);
+        write(top.with_file_name("max_link_speed"), "32.0 GT/s PCIe");
+        write(top.with_file_name("max_link_width"), "8");
+        let lanes = [("lanes", 4), ("lanes_possible", 8)]
+            .map(|(name, value)| Sign::number("0000:16:01.0", name, value));
+        assert_eq!(sysfs.path_signs(GPU)[1..3], lanes);
     }
 
     #[test]

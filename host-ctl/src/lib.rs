@@ -3,16 +3,19 @@
 
 #![forbid(unsafe_code)]
 
+mod bundle;
 mod catalogue;
 mod commands;
 mod dpu;
 mod journal;
 mod judge;
+mod kernel_log;
 mod names;
 mod output;
 mod plan;
 mod report;
 mod run;
+mod selftest;
 mod sim;
 mod stats;
 mod units;

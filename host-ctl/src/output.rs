@@ -1,10 +1,14 @@
 //! Standard output and error, neither of which may panic when it is closed or full.
 
 use std::fmt::Display;
+use std::fs::Permissions;
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 use crate::report::{Look, Report, Verdict, printable, render_text};
 
@@ -37,6 +41,12 @@ impl Presentation {
         };
         report.verdict.max(delivered).exit_status()
     }
+}
+
+/// A file to be given the name `path` once it is whole.
+pub fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// One line on stderr.

@@ -14,6 +14,12 @@ impl Sorted {
         (usable && !samples.is_empty()).then_some(Self(samples))
     }
 
+    /// The same for figures that may be zero.
+    pub fn of_counts(mut figures: Vec<f64>) -> Option<Self> {
+        figures.sort_unstable_by(f64::total_cmp);
+        (!figures.is_empty()).then_some(Self(figures))
+    }
+
     pub fn median(&self) -> f64 {
         middle(&self.0)
     }

@@ -16,6 +16,10 @@ pub enum Unit {
     PerSecond,
     BitsPerSecond,
     Celsius,
+    Watts,
+    Hertz,
+    /// Floating-point operations a second.
+    Flops,
     /// A count of what should not happen.
     Events,
 }
@@ -36,7 +40,7 @@ impl Unit {
             Self::BytesPerSecond => scaled(&[(1e6, "MB/s"), (1e9, "GB/s")]),
             // Load latencies straddle a microsecond, and should read alike.
             Self::Seconds if value < 3e-6 => scaled(&[(1e-9, "ns")]),
-            Self::Seconds => scaled(&[(1e-6, "us"), (1e-3, "ms"), (1.0, "s")]),
+            Self::Seconds => scaled(&[(1e-6, "us"), (1e-3, "ms"), (1.0, "s"), (3600.0, "h")]),
             Self::Bytes => {
                 scaled(&[(1024.0, "KiB"), (1_048_576.0, "MiB"), (1_073_741_824.0, "GiB")])
             }
@@ -45,6 +49,9 @@ impl Unit {
             Self::PerSecond => scaled(&[(1e3, "k/s"), (1e6, "M/s"), (1e9, "G/s")]),
             Self::BitsPerSecond => scaled(&[(1e6, "Mb/s"), (1e9, "Gb/s")]),
             Self::Celsius => format!("{value:.0} °C"),
+            Self::Watts => format!("{value:.0} W"),
+            Self::Hertz => format!("{:.0} MHz", value / 1e6),
+            Self::Flops => scaled(&[(1e9, "GFLOP/s"), (1e12, "TFLOP/s")]),
         }
     }
 
@@ -70,6 +77,9 @@ impl Unit {
                     as f64)
             }
             Self::Celsius => Ok(count(text.trim_end_matches(['C', 'c', '°', ' ']), 1, 200)?.into()),
+            Self::Watts => Ok(count(text.trim_end_matches(['W', 'w', ' ']), 1, 10_000)?.into()),
+            Self::Hertz => prefixed(text, &["hz"], "1200 MHz"),
+            Self::Flops => prefixed(text, &["flop/s", "flops/s", "flops"], "600 TFLOP/s"),
         }
     }
 }
@@ -78,6 +88,16 @@ pub fn size(text: &str) -> Result<u64> {
     parse_size::parse_size(text)
         .ok()
         .with_context(|| format!("`{text}` is not a size, such as 512 MiB"))
+}
+
+/// At least a million, so that a bare number cannot pass everything.
+fn prefixed(text: &str, units: &[&str], example: &str) -> Result<f64> {
+    let lower = text.to_lowercase();
+    let amount = units.iter().find_map(|unit| lower.strip_suffix(unit)).unwrap_or(&lower);
+    let value = size(amount).ok().filter(|&value| value >= 1_000_000);
+    Ok(value
+        .with_context(|| format!("`{text}` is not a figure with its unit, such as {example}"))?
+        as f64)
 }
 
 fn rate(text: &str) -> Result<f64> {
@@ -133,6 +153,8 @@ mod tests {
         }
         assert_eq!(Seconds.parse("1.5 us").unwrap(), 1.5e-6);
         assert_eq!(Bytes.parse("2 GiB").unwrap(), 2_147_483_648.0);
+        assert_eq!(Flops.parse("600 TFLOP/s").unwrap(), 6e14);
+        assert_eq!(Hertz.parse("1.2 GHz").unwrap(), 1.2e9);
         assert_eq!(Ratio.parse("75 %").unwrap(), 0.75);
     }
 
@@ -141,7 +163,7 @@ mod tests {
         for text in ["48", "400 Gb/s", "400 Gbps", "48,5 GB/s", "-1 GB/s", "nan", ""] {
             assert!(BytesPerSecond.parse(text).is_err(), "{text}");
         }
-        assert!(Seconds.parse("1500").is_err());
+        assert!(Seconds.parse("1500").is_err() && Flops.parse("600").is_err());
         assert!(Ratio.parse("75").is_err() && Ratio.parse("nan").is_err());
     }
 

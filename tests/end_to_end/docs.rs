@@ -48,10 +48,21 @@ fn the_docs_tables_are_the_catalogues() {
     }
     let findings = table(
         &list["findings"],
-        "Code | Effect | Meaning | Next step",
-        &["code", "effect", "meaning", "action"],
+        "Code | Effect | Cause | Meaning | Next step",
+        &["code", "effect", "cause", "meaning", "action"],
     );
     assert_holds("findings.md", "findings", &findings);
+    let policies: Vec<&Value> = items(&list["kernel_log"]).collect();
+    let row = |alike: &[&Value]| {
+        let keys: Vec<&str> = alike.iter().map(|policy| text(&policy["key"])).collect();
+        serde_json::json!({"key": keys.join("`, `"), "response": alike[0]["response"], "meaning": alike[0]["meaning"]})
+    };
+    let rows = policies.chunk_by(|a, b| a["meaning"] == b["meaning"]).map(row).collect();
+    assert_holds(
+        "findings.md",
+        "kernel log",
+        &table(&rows, "Key | Response | Meaning", &["key", "response", "meaning"]),
+    );
     assert_holds(
         "simulator.md",
         "faults",

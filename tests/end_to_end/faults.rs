@@ -5,11 +5,16 @@ use crate::support::*;
 /// Runs the quick profile on the whole node, and checks that only gpu3 suffers.
 #[track_caller]
 fn with_fault(kind: &str, verdict: &str) -> Report {
-    let report = simulate(&format!("--profile quick --seed 5 --fault {kind}@gpu3")).report(verdict);
+    only_gpu3_suffers(&format!("--profile quick --fault {kind}@gpu3"), verdict)
+}
+
+#[track_caller]
+pub fn only_gpu3_suffers(flags: &str, verdict: &str) -> Report {
+    let report = simulate(&format!("--seed 5 {flags}")).report(verdict);
     for result in report.results().filter(|result| result["device"] != "gpu3") {
         assert!(result["status"] == "pass" && items(&result["findings"]).count() == 0, "{result}");
     }
-    assert_eq!(report.results().count(), 8 * 6 + 3 + 2);
+    assert_eq!(report.results().count(), SIMULATED_RESULTS);
     assert!(report.findings().all(|finding| !text(&finding["action"]).is_empty()));
     report
 }
@@ -89,11 +94,11 @@ fn slow_memory_fails_with_peers_and_without() {
 }
 
 #[test]
-fn both_checks_that_use_every_sm_name_the_same_wrong_one() {
+fn the_checks_that_use_every_sm_name_the_same_wrong_one() {
     let report = with_fault("wrong-answer", "fail");
     let blames = report.blames();
     assert!(blames.len() == 1 && blames[0].starts_with("wrong-answer@gpu3/sm"), "{blames:?}");
-    for check in ["gpu.queue", "gpu.latency"] {
+    for check in ["gpu.queue", "gpu.latency", "gpu.stress"] {
         assert_eq!(report.result(check, "gpu3")["status"], "fail");
     }
 }

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::support::*;
-use crate::{input, stopping};
+use crate::{input, selftest, stopping};
 
 #[test]
 #[ignore = "needs a GPU"]
@@ -42,6 +42,7 @@ fn a_gpu_in_use_is_left_alone_and_with_force_its_share_is_stated() {
     let polite = Site::new().run("--profile quick --gpu 0 --format json");
     let forced =
         Site::new().run("--profile quick --gpu 0 --format json --check gpu.memory --force");
+    Site::new().run("--profile passive --gpu 0 --format json").report("pass");
     other.signal(Signal::TERM);
     other.finish();
     assert_eq!(polite.report("inconclusive").blames(), ["gpu-in-use@gpu0"]);
@@ -64,7 +65,9 @@ fn without_nvml_it_measures_and_says_so() {
     let usual = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
     let mut command = site.run_command("--profile quick --gpu 0 --format json");
     command.env("LD_LIBRARY_PATH", format!("{}:{usual}", site.path("").display()));
-    let report = Finished::from(command.output().unwrap()).report("pass");
+    let report = Finished::from(command.output().unwrap()).report("inconclusive");
+    assert_eq!(report.result("gpu.stress", "gpu0")["status"], "pass");
+    assert!(report.blames().contains(&"health-unread@gpu0".into()));
     assert!(text(&report.0["nodes"][0]["unavailable"][0]).starts_with("NVML"));
     assert!(report.0["nodes"][0]["devices"][0]["serial"].is_null());
 }
@@ -95,4 +98,34 @@ fn a_signal_leaves_no_worker_and_no_pass() {
 #[ignore = "needs a GPU"]
 fn a_lost_worker_is_replaced_and_the_next_check_passes() {
     stopping::assert_a_lost_worker_is_replaced("");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_self_test_locates_every_plant() {
+    selftest::assert_every_plant_is_located_and_nothing_is_stored("");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_load_stops_at_its_hottest() {
+    let run =
+        Site::new().run("--gpu 0 --format json --check gpu.stress --set gpu.stress.hottest=10");
+    assert_eq!(run.report("fail").blames(), ["overheating@gpu0"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_burn_in_is_resumed_after_a_kill() {
+    let (site, flags) =
+        (Site::new(), "--gpu 0 --format json --check node.* --duration 6s --resume");
+    let run = Running(site.run_command(flags).spawn().unwrap());
+    wait_until("a cycle is done", || site.journal().contains("together"));
+    run.signal(Signal::KILL);
+    run.finish();
+    let report = site.run(flags).report("pass");
+    assert!(
+        (number(&report.metric("gpu0", "burn_in_seconds").unwrap()["value"]) - 6.0).abs() < 1e-6
+    );
+    assert!(number(&report.metric("gpu0", "stress_link_rate").unwrap()["value"]) > 1e9);
 }

@@ -8,11 +8,14 @@ use crate::support::*;
 fn the_standard_run_passes_with_every_figure_and_no_finding() {
     let report = simulate("").report("pass");
     assert_eq!((&report.0["schema"], &report.0["simulated"]), (&json!(1), &json!(true)));
-    assert_eq!(report.results().filter(|result| result["status"] == "pass").count(), 8 * 6 + 3 + 2);
+    assert_eq!(
+        report.results().filter(|result| result["status"] == "pass").count(),
+        SIMULATED_RESULTS
+    );
     assert_eq!(report.findings().count(), 0);
     assert_eq!(items(&report.result("gpu.host-copy", "gpu7")["metrics"]).count(), 16);
     for metric in report.results().flat_map(|result| items(&result["metrics"])) {
-        assert_eq!(number(&metric["value"]) > 0.0, text(&metric["unit"]) != "events", "{metric}");
+        assert!(number(&metric["value"]) > 0.0 || metric["unit"] == "events", "{metric}");
         assert_eq!(metric["limit"].is_null(), metric["status"] == "unjudged");
     }
     assert_eq!(
@@ -39,7 +42,7 @@ fn memory_rates_say_what_they_count_and_are_set_against_the_matching_peak() {
 fn the_text_report_ends_with_a_verdict_marked_as_simulated() {
     let run = Site::new().run("--simulate --profile quick --gpu 0");
     assert!(
-        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 11 of 11"),
+        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 14 of 14"),
         "{}",
         run.stdout
     );

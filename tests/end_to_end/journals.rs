@@ -37,6 +37,19 @@ fn version_1_journals_open_whole() {
     let traffic = report_on(fixture("journal-v1-traffic.jsonl")).report("fail");
     assert_eq!(traffic.blames(), ["packet-corrupt@nic0"]);
     assert!(traffic.metric("gpu1", "peer_memory_put_rate").is_some());
+
+    let burn_in = report_on(fixture("journal-v1-burn-in.jsonl")).report("fail");
+    assert_eq!(
+        burn_in.blames(),
+        [
+            "eu-excluded@dpu0",
+            "overheating@gpu2",
+            "remap-pending@gpu0",
+            "resumed@node",
+            "wrong-answer@gpu1/sm86"
+        ]
+    );
+    assert_eq!(burn_in.result("node.stress", "gpu0")["status"], "pass");
 }
 
 #[test]

@@ -13,7 +13,7 @@ static HEALTHY: LazyLock<Vec<Value>> = LazyLock::new(|| {
 });
 
 /// `edit` sees the header, the inventory, and the events of gpu0's jobs.
-fn edited(edit: impl Fn(&mut Value)) -> Finished {
+pub fn edited(edit: impl Fn(&mut Value)) -> Finished {
     let mut events = HEALTHY.clone();
     let starts =
         HEALTHY.iter().filter(|event| event["event"] == "start" && event["device"] == "gpu0");
@@ -26,13 +26,13 @@ fn edited(edit: impl Fn(&mut Value)) -> Finished {
     Site::new().write("n1.jsonl", journal).call("report n1.jsonl --format json")
 }
 
-fn set(event: &mut Value, pointer: &str, value: Value) {
+pub fn set(event: &mut Value, pointer: &str, value: Value) {
     if let Some(place) = event.pointer_mut(pointer) {
         *place = value;
     }
 }
 
-fn scale(event: &mut Value, names: &str, factor: f64) {
+pub fn scale(event: &mut Value, names: &str, factor: f64) {
     if let Some(metric) = event
         .pointer_mut("/observation/metric")
         .filter(|metric| text(&metric["name"]).contains(names))

@@ -2,6 +2,9 @@
 
 #![expect(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
+mod bundle;
+mod burn_in;
+mod diagnosis;
 mod docs;
 mod dpu;
 mod faults;
@@ -10,7 +13,9 @@ mod healthy;
 mod input;
 mod journals;
 mod judging;
+mod kernel_logs;
 mod plans;
+mod selftest;
 mod stopping;
 mod support;
 mod traffic;

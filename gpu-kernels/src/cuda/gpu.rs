@@ -15,8 +15,9 @@ use super::error::Doing;
 use super::inventory;
 use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
 use super::memory::{Buffers, DeviceMemory, PinnedMemory, map_host_memory};
+use super::stress::Stresser;
 use crate::sysfs::{self, Sysfs};
-use crate::{Answers, Buffer, Chase, Gpu, Op, Outcome, Puts, Result, Span, Turn};
+use crate::{Answers, Buffer, Chase, Gpu, Loaded, Op, Outcome, Puts, Result, Slice, Span, Turn};
 
 const MINIMAL_HOST_BYTES: u64 = 2 << 20;
 /// Below this, the slices that the buffer is timed in are too short to show a link's full rate.
@@ -31,6 +32,7 @@ pub struct CudaGpu {
     batcher: Batcher,
     echo: PinnedMemory,
     block_times: DeviceMemory,
+    stresser: Option<Stresser>,
     cache_bytes: Option<u64>,
     opened: Instant,
 }
@@ -66,6 +68,7 @@ impl CudaGpu {
             batcher: Batcher::new(&context)?,
             echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
             block_times: DeviceMemory::new(&context, MAX_SM_IDS as u64 * 16)?,
+            stresser: None,
             cache_bytes,
             opened: Instant::now(),
             context,
@@ -136,12 +139,28 @@ impl Gpu for CudaGpu {
     }
 
     fn release_all(&mut self) {
+        self.stresser = None;
         self.buffers.device.release_all();
         if let Some(peer) = self.buffers.peer.take() {
             // Freeing it makes the peer's context current.
             drop(peer);
             self.context.record_err(self.context.bind_to_thread());
         }
+    }
+
+    fn stress(&mut self, slice: &Slice) -> Result<Option<Loaded>> {
+        self.need_streams(1 + slice.relays.len())?;
+        let stresser = match &mut self.stresser {
+            Some(stresser) => stresser,
+            none => none.insert(Stresser::new(&self.context, &self.info, slice.key)?),
+        };
+        stresser.run(slice, &self.buffers, &self.streams[..=slice.relays.len()])
+    }
+
+    fn stall(&mut self, time: std::time::Duration) -> Result<()> {
+        self.echo.signal().store(0, Ordering::Release);
+        self.kernels.latch(&self.streams[0], self.echo.region(), 1, time)?;
+        self.streams[0].synchronize().doing("stalling")
     }
 
     fn give_back_memory(&mut self) {

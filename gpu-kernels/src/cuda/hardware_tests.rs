@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use rackqual_shared::wire::load::Load;
 use rackqual_shared::wire::{FailureKind, HostBuffer};
 
 use super::CudaNode;
 use super::gpu::CudaGpu;
 use crate::pattern::{Pattern, Shape};
-use crate::{Chase, Engine, Gpu, Mismatch, Node, Op, Puts, Span, Sweep, Transfer, Writes};
+use crate::{
+    Chase, Engine, Gpu, Mismatch, Node, Op, Puts, Slice, Span, Sweep, Transfer, Unit, Writes,
+};
 
 /// Neither whole tiles nor whole warps.
 const RAGGED: u64 = (1 << 20) + 16 * 1237;
@@ -265,5 +268,63 @@ fn puts_fill_their_own_slots_and_no_others_in_any_memory() {
         gpu.release_all();
         gpu.give_back_memory();
         assert!(gpu.allocate(4096).is_ok());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
+    for mut gpu in gpus() {
+        let memory = gpu.allocate(4 << 20).unwrap();
+        let relay = [
+            gpu.allocate(4096).unwrap(),
+            gpu.host_buffer().part(0, 4096),
+            gpu.allocate(4096).unwrap(),
+        ];
+        run(
+            &mut gpu,
+            &[
+                Op::fill(memory, RANDOM),
+                Op::fill(relay[0], RANDOM),
+                Op::fill(relay[2], RANDOM.inverse()),
+            ],
+        );
+        let mixed = Slice {
+            load: Load::Mixed,
+            seconds: 0.01,
+            pulse_seconds: 0.002,
+            memory,
+            key: 7,
+            relays: &[],
+            planted: None,
+        };
+        let with_link = Slice { load: Load::MixedAndLink, relays: &[relay], ..mixed };
+        for slice in [
+            Slice { load: Load::Tensor, ..mixed },
+            Slice { load: Load::Pulsed, ..mixed },
+            with_link,
+        ] {
+            let loaded = gpu.stress(&slice).unwrap().unwrap();
+            assert!(loaded.wrong.is_empty() && loaded.operations() > 0.0, "{loaded:?}");
+            assert_eq!(loaded.sms, gpu.info().sm_count as usize);
+        }
+        assert_eq!(run(&mut gpu, &[Op::compare(relay[2], RANDOM)]), None);
+        assert_eq!(run(&mut gpu, &[Op::compare(memory, RANDOM)]), None);
+
+        for error in [1.0, f32::NAN] {
+            let wrong =
+                gpu.stress(&Slice { planted: Some((5, error)), ..mixed }).unwrap().unwrap().wrong;
+            assert!(
+                matches!(&wrong[..], [only] if only.sm == Some(5) && only.observed.is_nan() == error.is_nan()),
+                "{wrong:?}"
+            );
+        }
+        let cell = [RANDOM.word(512), RANDOM.word(513) ^ 0x30];
+        gpu.upload(memory.part(4096, 16), bytemuck::cast_slice(&cell)).unwrap();
+        let wrong = gpu.stress(&mixed).unwrap().unwrap().wrong;
+        assert!(
+            !wrong.is_empty() && wrong.iter().all(|it| it.unit == Unit::Hbm && it.observed == 2.0),
+            "{wrong:?}"
+        );
     }
 }

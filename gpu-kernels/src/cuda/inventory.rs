@@ -9,11 +9,13 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use rackqual_shared::wire::{
-    Failure, GpuInfo, Host, HostBuffer, Link, Port, Unavailable, Users, clip,
+    Failure, GpuInfo, Host, HostBuffer, Link, Port, Sign, Unavailable, Users, clip,
 };
 
 use super::error::Doing;
 use super::gpu::CudaGpu;
+use super::health;
+use crate::kmsg;
 use crate::sysfs::Sysfs;
 use crate::{Gpu, Node, Result};
 
@@ -31,12 +33,20 @@ impl Node for CudaNode {
             return Err(Unavailable::NoGpu);
         }
         gpus.sort_by(|a, b| a.pci_address.cmp(&b.pci_address));
-        let host = Host {
-            cuda_version,
-            driver_version: nvml().ok().and_then(|nvml| nvml.sys_driver_version().ok()).map(clip),
-            nvml_error: nvml().err().map(clip),
-        };
-        Ok((host, gpus))
+        Ok((host(cuda_version), gpus))
+    }
+
+    fn survey(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
+        health::survey()
+    }
+
+    fn examine_gpu(&self, pci_address: &str, _: u32) -> Vec<Sign> {
+        health::examine(pci_address)
+    }
+
+    fn examine_node(&self, from_line: u64, _: u32) -> Vec<Sign> {
+        let lost = health::unreachable().map(|count| Sign::number("node", "gpus_lost", count));
+        [Sysfs::default().node_signs(), kmsg::read(from_line), lost.into_iter().collect()].concat()
     }
 
     fn open(&self, uuid: &str, host_buffer: HostBuffer) -> Result<Box<dyn Gpu>> {
@@ -103,26 +113,21 @@ pub fn uuid_of(ordinal: i32) -> Result<String> {
     Ok(format!("GPU-{}", uuid::Uuid::from_bytes(bytemuck::cast(raw.bytes))))
 }
 
+pub fn host(cuda_version: u32) -> Host {
+    Host {
+        cuda_version,
+        driver_version: nvml().ok().and_then(|nvml| nvml.sys_driver_version().ok()).map(clip),
+        nvml_error: nvml().err().map(clip),
+    }
+}
+
 fn describe(ordinal: i32) -> Result<GpuInfo> {
     const ACTION: &str = "describing a GPU";
     let gpu = device::get(ordinal).doing(ACTION)?;
     let read = |which| attribute(ordinal, which);
-    let pci_address = pci_address_of(ordinal)?;
-    let sysfs = Sysfs::default();
-    let managed = managed(&pci_address);
-    let managed = managed.as_ref();
-    let mut ports = sysfs.ports(&pci_address);
-    // A virtual machine hides the real ports, but NVML knows what card and slot can do together.
-    if let Some(best_link) =
-        managed.and_then(|gpu| link(gpu.max_pcie_link_gen(), gpu.max_pcie_link_width()))
-        && (ports.is_empty() || is_emulated(&ports, managed))
-    {
-        ports = vec![Port { name: clip("its slot"), best_link }];
-    }
     Ok(GpuInfo {
         model: clip(device::get_name(gpu).doing(ACTION)?),
         uuid: clip(uuid_of(ordinal)?),
-        serial: managed.and_then(|gpu| gpu.serial().ok()).map(clip),
         compute_capability: (
             read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -134,8 +139,27 @@ fn describe(ordinal: i32) -> Result<GpuInfo> {
         memory_bus_bits: read(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
         memory_clock_hertz: u64::from(read(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)
             * 1000,
-        numa_node: sysfs.numa_node(&pci_address),
-        card_link: sysfs.best_link(&pci_address),
+        ..surroundings(&pci_address_of(ordinal)?)
+    })
+}
+
+/// What NVML and sysfs know of a GPU, and CUDA does not.
+pub fn surroundings(pci_address: &str) -> GpuInfo {
+    let sysfs = Sysfs::default();
+    let managed = managed(pci_address);
+    let managed = managed.as_ref();
+    let mut ports = sysfs.ports(pci_address);
+    // A virtual machine hides the real ports, but NVML knows what card and slot can do together.
+    if let Some(best_link) =
+        managed.and_then(|gpu| link(gpu.max_pcie_link_gen(), gpu.max_pcie_link_width()))
+        && (ports.is_empty() || is_emulated(&ports, managed))
+    {
+        ports = vec![Port { name: clip("its slot"), best_link }];
+    }
+    GpuInfo {
+        serial: managed.and_then(|gpu| gpu.serial().ok()).map(clip),
+        numa_node: sysfs.numa_node(pci_address),
+        card_link: sysfs.best_link(pci_address),
         ports: ports.into_iter().take(12).collect(),
         users: managed.and_then(|gpu| {
             Some(Users {
@@ -144,7 +168,8 @@ fn describe(ordinal: i32) -> Result<GpuInfo> {
             })
         }),
         pci_address: clip(pci_address),
-    })
+        ..GpuInfo::default()
+    }
 }
 
 /// A hypervisor's ports claim any link they like. One that is narrower than the link which the
@@ -173,11 +198,11 @@ fn link(generation: Reading, width: Reading) -> Option<Link> {
     Some(Link { generation: sane(generation, 7)?, width: sane(width, 32)? })
 }
 
-fn managed(pci_address: &str) -> Option<nvml_wrapper::Device<'static>> {
+pub fn managed(pci_address: &str) -> Option<nvml_wrapper::Device<'static>> {
     nvml().ok()?.device_by_pci_bus_id(pci_address).ok()
 }
 
-fn nvml() -> std::result::Result<&'static Nvml, &'static NvmlError> {
+pub fn nvml() -> std::result::Result<&'static Nvml, &'static NvmlError> {
     static NVML: OnceLock<std::result::Result<Nvml, NvmlError>> = OnceLock::new();
     NVML.get_or_init(Nvml::init).as_ref()
 }

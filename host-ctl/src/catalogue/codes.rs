@@ -114,6 +114,36 @@ codes! {
         "Look for mlx5 lines in the kernel log. For a local error check IOMMU and ACS settings, and for a remote one the path and its GIDs."
     PeerMiscompare "peer-miscompare" Fail "Data was lost or changed on its way to another GPU"
         "Take both GPUs out of service; check their NVLink counters, or IOMMU and ACS settings on a PCIe path."
+    OffBus "off-bus" Fail "The GPU has fallen off the PCIe bus"
+        "Restart the node. If it falls off again, reseat it and check its power leads; then it is an RMA candidate."
+    EccUncorrectable "ecc-uncorrectable" Fail "The GPU's memory had an error that ECC could not correct"
+        "Drain the node, reset the GPU and run gpu.memory; if it recurs, it is an RMA candidate."
+    RemapPending "remap-pending" Fail "A bad row of memory is still in use, until the next reset"
+        "Reset the GPU when it is idle, and run again. This alone is no ground for an RMA."
+    RemapFailed "remap-failed" Fail "A bad row of memory could not be replaced"
+        "Take the GPU out of service and run NVIDIA's Field Diagnostics; it is an RMA candidate."
+    SramWornOut "sram-worn-out" Fail "The GPU's SRAM has had more errors than NVIDIA allows"
+        "Take the GPU out of service and run NVIDIA's Field Diagnostics; it is an RMA candidate."
+    RecoveryNeeded "recovery-needed" Fail "The driver asks for a reset or a restart"
+        "Drain the node, do what the driver asks, and run again."
+    XidError "xid-error" Fail "The kernel log has an error from a GPU or an NVSwitch"
+        "Reset the GPUs, or restart the node; if it recurs, send nvidia-bug-report.sh's output to the vendor."
+    NicError "nic-error" Fail "The kernel log has an error from a NIC"
+        "Check the NIC's cooling, modules and firmware, and power-cycle it; replace it if it recurs."
+    NvlinkDown "nvlink-down" Fail "Fewer NVLinks are up than on the other GPUs, or than before"
+        "Check Fabric Manager and reset the GPUs; if the links stay down, reseat the bridge or replace the baseboard."
+    PcieReplays "pcie-replays" Fail "The host link had to send many packets again"
+        "Reseat the card and its riser or cable; if they go on, suspect the retimer, and swap slots."
+    SwitchSlow "switch-slow" Fail "Every GPU under one PCIe switch has a slow host link"
+        "Check that switch's uplink, cable and firmware. Leave the GPUs where they are."
+    ThermalThrottle "thermal-throttle" Fail "The GPU lowered its clocks because of heat"
+        "Check the fans or coolant, the airflow and the heat sink."
+    PowerBrake "power-brake" Fail "The board or its power supply forced the GPU's clocks down"
+        "Check the power supplies and the GPU's power leads."
+    SlowCompute "slow-compute" Fail "The GPU computes more slowly than its limit"
+        "Look for locked clocks with nvidia-smi, and reset the GPU; if it stays slow, it is an RMA candidate."
+    ComputeFading "compute-fading" Fail "The GPU was slower at the end of the load than once it was warm"
+        "Check its cooling and its power supply, against the temperatures and clocks in the report's timeline."
     NoDriver "no-driver" Inconclusive "No usable NVIDIA driver was found"
         "Install a driver for CUDA 12 or later, or try rackqual with --simulate."
     NoGpu "no-gpu" Inconclusive "The driver sees no GPU"
@@ -150,6 +180,10 @@ codes! {
         "Mend the cause that the message names, and run again."
     ReceiverOverrun "receiver-overrun" Inconclusive "rackqual's own sockets dropped frames in every try, however slow"
         "Free a CPU on the receiver, stop other traffic to its port, or lower net.send.rate."
+    SlowByConfiguration "slow-by-configuration" Inconclusive "A figure is below its limit, and a setting explains it"
+        "Mend the setting that the message names, and run again. Replace nothing yet."
+    HealthUnread "health-unread" Inconclusive "NVML gave none of a GPU's health signals"
+        "Make NVML available: in a container, add the utility driver capability."
     SoftwareError "software-error" Inconclusive "The driver or the host refused an operation"
         "Mend the cause that the message names, and run again."
     NotFinished "not-finished" Inconclusive "A check or the run did not reach its end"
@@ -186,6 +220,30 @@ codes! {
         "Check that traffic leaves and arrives by the ports that were named."
     TimeLimit "time-limit" Warn "The time limit came before all the frames that were asked for"
         "Allow more time with --duration."
+    LinkStalls "link-stalls" Warn "Some copies across the host link were far slower than the rest"
+        "Look for other load on the host's memory; if there is none, watch the replay count and reseat the card."
+    EccEarlier "ecc-earlier" Warn "The GPU had uncorrectable errors before this run, and has not been reset since"
+        "Reset the GPU when it is idle, and run gpu.memory."
+    RowsRemapped "rows-remapped" Warn "Many rows of memory were replaced after corrected errors"
+        "Run gpu.hbm, since such GPUs are often slow, and watch the count."
+    NvlinkErrors "nvlink-errors" Warn "NVLink errors were counted during the run"
+        "Watch the count; if it keeps rising, reset the GPUs and check the baseboard."
+    XidWarning "xid-warning" Warn "The kernel log has a warning from a GPU or an NVSwitch"
+        "Run the standard profile when the node is idle, and watch for a repeat."
+    XidUnknown "xid-unknown" Warn "The kernel log has an Xid that the policy does not know"
+        "Look it up in NVIDIA's Xid catalogue, and give it a response under [xid] in a plan."
+    NicWarning "nic-warning" Warn "The kernel log has a warning from a NIC"
+        "Check the slot, power lead or cable that the line names."
+    RunsHot "runs-hot" Warn "Under load, the GPU is far hotter than the others"
+        "Check its fan or coolant line, and its heat sink."
+    PowerLimitLow "power-limit-low" Warn "The GPU's power limit is below its default"
+        "None, if that is the site's choice; otherwise restore it with nvidia-smi."
+    Rebooted "rebooted" Warn "The node restarted during the run"
+        "If nobody restarted it, treat it as a failure under load: read the BMC's event log and the last boot's kernel log."
+    Resumed "resumed" Info "The run was stopped, and taken up again"
+        "None."
+    LogNotice "log-notice" Info "The kernel log has a line that is old, or usually an application's doing"
+        "None, unless it keeps happening."
     ReceiverPaced "receiver-paced" Info "The receiver could not keep up, so delivery was proved at a lower rate"
         "None."
     NoPeerAccess "no-peer-access" Info "A GPU cannot reach the next one's memory"
@@ -198,6 +256,25 @@ codes! {
         "None, if the node is built that way; to require more, give the link under [expect] in a plan."
     Recovered "recovered" Info "A result was slow once, and within its limit when measured again"
         "None, unless it keeps happening."
+}
+
+impl Code {
+    /// What has to change: the `hardware`, its `configuration`, or how the `test` is run.
+    pub fn cause(self) -> &'static str {
+        use Code::*;
+        match self {
+            WrongHardware | NoDriver | SmsUnreached | AgentUnknownKey | AgentVersion
+            | DpaUnusable | EuUntested | EuUnavailable | PortUnusable | SlowByConfiguration
+            | HealthUnread | NumaRemote | PowerLimitLow | ClockSkew | KeyMoved | PortLimit
+            | NoPeerAccess => "configuration",
+            PcieCorrected | PacketReorder | LinkStalls | EccEarlier | RowsRemapped
+            | NvlinkErrors | XidWarning | XidUnknown | NicWarning | RunsHot | Rebooted => {
+                "hardware"
+            }
+            _ if self.effect() == Effect::Fail => "hardware",
+            _ => "test",
+        }
+    }
 }
 
 impl Serialize for Code {

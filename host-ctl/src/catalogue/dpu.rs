@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use rackqual_shared::wire::{CounterKind, List, jobs};
 
-use super::metrics::metric;
+use super::metrics::{if_available, metric};
 use super::parameters::{size_between, timed_seconds};
 use super::{Axis, Code, Metric, Parameter, Presence, Rule};
 use crate::units::{self, Unit};
@@ -120,10 +120,6 @@ pub const COUNTERS: [(CounterKind, &str, Code, &str); 4] = [
     ),
     (CounterKind::PortDowns, "port_link_downs", Code::PortErrors, "Times that a port went down"),
 ];
-
-fn if_available(metric: Metric) -> Metric {
-    Metric { presence: Presence::IfAvailable, ..metric }
-}
 
 pub fn health_metrics() -> Vec<Metric> {
     let counters = COUNTERS

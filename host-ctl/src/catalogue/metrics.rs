@@ -41,6 +41,20 @@ pub enum Rule {
     },
     /// A counter, and what it means when it rises.
     NoRise(super::Code),
+    /// A count, of which a few are normal.
+    AtMost {
+        most: f64,
+        excess: super::Code,
+    },
+    /// A share of the median of the node's other GPUs.
+    Peers {
+        floor: f64,
+        shortfall: super::Code,
+    },
+    /// The end of a load against its first warm window.
+    Kept {
+        floor: f64,
+    },
     /// Shown against the port's line rate. What is within reach depends on frames and back end.
     Line,
 }
@@ -58,7 +72,9 @@ impl Rule {
                 format!("{} of the pin rate, and peers", percent(floor))
             }
             Self::Coverage { floor, .. } => format!("{}, or inconclusive", percent(floor)),
-            Self::Siblings { floor } => percent(floor),
+            Self::Siblings { floor } | Self::Kept { floor } => percent(floor),
+            Self::Peers { floor, .. } => format!("{} of peers", percent(floor)),
+            Self::AtMost { most, excess } => format!("{most}, or {}", excess.effect().name()),
             Self::NoRise(code) => format!("none, or {}", code.effect().name()),
         }
     }
@@ -91,6 +107,10 @@ pub fn metric(
 ) -> Metric {
     let (name, meaning) = (name.into(), meaning.into());
     Metric { name, unit, meaning, rule, presence: Presence::Always, axis: None }
+}
+
+pub fn if_available(metric: Metric) -> Metric {
+    Metric { presence: Presence::IfAvailable, ..metric }
 }
 
 /// nvbandwidth's name for the test.

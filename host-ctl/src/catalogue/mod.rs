@@ -2,14 +2,19 @@
 
 mod codes;
 mod dpu;
+mod health;
+mod load;
 mod metrics;
 mod net;
 mod parameters;
+pub mod xids;
 
 use std::sync::LazyLock;
 
 pub use codes::{Code, Effect};
 pub use dpu::COUNTERS;
+pub use health::{SIGNALS, Signal, Summary};
+pub use load::burn_in_seconds;
 pub use metrics::{Axis, Metric, Presence, Rule, host_copy_metric, memory_test_metric};
 pub use net::TARGETS;
 pub use parameters::{Parameter, Parameters, timed_seconds};
@@ -19,6 +24,9 @@ pub const HOST_COPY: &str = "gpu.host-copy";
 pub const DPU_HEALTH: &str = "dpu.health";
 pub const NET_SEND: &str = "net.send";
 pub const MESSAGE_RATE: &str = "net.message-rate";
+pub const NODE_HEALTH: &str = "node.health";
+pub const GPU_STRESS: &str = "gpu.stress";
+pub const NODE_STRESS: &str = "node.stress";
 /// Not a check to choose: it carries what is found about the node as a whole.
 pub const INVENTORY: &str = "node.inventory";
 
@@ -27,10 +35,12 @@ pub enum Subject {
     Gpu,
     Dpu,
     Nic,
+    /// All that is not one of its devices.
+    Node,
 }
 
 impl Subject {
-    pub const ALL: [Self; 3] = [Self::Gpu, Self::Dpu, Self::Nic];
+    pub const ALL: [Self; 4] = [Self::Gpu, Self::Dpu, Self::Nic, Self::Node];
 }
 
 pub struct Check {
@@ -44,7 +54,7 @@ pub struct Check {
     pub work: fn(&Parameters) -> Vec<Work>,
 }
 
-pub static CHECKS: LazyLock<[Check; 10]> = LazyLock::new(|| {
+pub static CHECKS: LazyLock<[Check; 13]> = LazyLock::new(|| {
     [
         Check {
             id: HOST_COPY,
@@ -97,6 +107,15 @@ pub static CHECKS: LazyLock<[Check; 10]> = LazyLock::new(|| {
             work: |all| vec![Work::Queue(all.queue.clone())],
         },
         Check {
+            id: GPU_STRESS,
+            subjects: &[Subject::Gpu],
+            summary: "Tensor cores, FP32, FP64 and HBM at full power, with every result checked",
+            needs: "a GPU; cuBLAS for its own figure",
+            parameters: load::STRESS_PARAMETERS,
+            metrics: load::stress_metrics(),
+            work: |all| vec![Work::Stress(all.stress.job())],
+        },
+        Check {
             id: DPU_HEALTH,
             subjects: &[Subject::Dpu],
             summary: "Temperatures, new PCIe and port errors, and the Arm's own memory",
@@ -142,6 +161,26 @@ pub static CHECKS: LazyLock<[Check; 10]> = LazyLock::new(|| {
             metrics: net::rate_metrics(),
             work: |all| vec![Work::Puts(all.puts.clone()), Work::Writes(all.writes.clone())],
         },
+        Check {
+            id: NODE_HEALTH,
+            subjects: &[Subject::Gpu, Subject::Node],
+            summary: "Error counters, PCIe paths, NIC ports and the kernel log, with no CUDA context",
+            needs: "NVML; root or CAP_SYSLOG for the kernel log",
+            parameters: health::PARAMETERS,
+            metrics: health::metrics(),
+            // It is read before and after all other work.
+            work: |_| Vec::new(),
+        },
+        Check {
+            id: NODE_STRESS,
+            subjects: &[Subject::Gpu, Subject::Dpu, Subject::Nic],
+            summary: "Burn-in: GPUs, host links, DPAs and send queues, alone and then together",
+            needs: "--profile burn-in, or to be named with --check",
+            parameters: load::BURN_IN_PARAMETERS,
+            metrics: load::burn_in_metrics(),
+            // Its jobs are made phase by phase.
+            work: |_| Vec::new(),
+        },
     ]
 });
 
@@ -163,7 +202,10 @@ impl Check {
         match observation {
             Observation::Metric(wire::Metric { name, .. })
             | Observation::Series(Series { name, .. }) => {
-                self.metric(name).is_none().then_some(name.as_str())
+                // A burn-in runs the other checks' jobs.
+                let borrowed = self.id == NODE_STRESS
+                    && all_metrics().any(|metric| metric.name == name.as_str());
+                (self.metric(name).is_none() && !borrowed).then_some(name.as_str())
             }
             _ => None,
         }

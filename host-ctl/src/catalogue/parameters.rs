@@ -20,6 +20,10 @@ pub struct Parameters {
     pub send: net::Send,
     pub puts: net::Puts,
     pub writes: net::Writes,
+    pub stress: super::load::GpuStress,
+    pub burn_in: super::load::BurnIn,
+    /// How old a line of the kernel's log may be, and still count.
+    pub lookback_seconds: f64,
 }
 
 pub struct Parameter {

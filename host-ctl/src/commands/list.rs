@@ -1,6 +1,7 @@
 use clap::Args;
 use serde_json::{Value, json};
 
+use crate::catalogue::xids::POLICIES;
 use crate::catalogue::{CHECKS, Check, Code};
 use crate::output::{Format, print, print_json};
 use crate::report::table;
@@ -70,11 +71,12 @@ fn json() -> Value {
             "metrics": Value::from_iter(metrics),
         })
     };
-    let finding = |code: &Code| json!({"code": code, "effect": code.effect().name(), "meaning": code.meaning(), "action": code.action()});
+    let finding = |code: &Code| json!({"code": code, "effect": code.effect().name(), "cause": code.cause(), "meaning": code.meaning(), "action": code.action()});
     json!({
         "schema": 1,
         "checks": Value::from_iter(CHECKS.iter().map(check)),
         "faults": Value::from_iter(FaultKind::described().map(|(kind, on, meaning)| json!({"kind": kind, "on": on, "meaning": meaning}))),
+        "kernel_log": Value::from_iter(POLICIES.iter().map(|policy| json!({"key": policy.key, "response": policy.response, "meaning": policy.meaning}))),
         "findings": Value::from_iter(Code::ALL.iter().map(finding)),
     })
 }

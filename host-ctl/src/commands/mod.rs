@@ -1,9 +1,12 @@
 //! The command line. Each command gives its exit status, or an error if it was used wrongly.
 
 mod agent;
+mod bundle;
+mod import;
 mod list;
 mod report;
 mod run;
+mod selftest;
 mod send;
 mod worker;
 
@@ -26,6 +29,13 @@ pub enum Command {
     List(list::Arguments),
     /// Judge saved journals afresh
     Report(report::Arguments),
+    /// Plant faults on a GPU, and show that the checks catch and locate each
+    Selftest(selftest::Arguments),
+    /// Pack a journal's evidence into one archive for an RMA
+    Bundle(bundle::Arguments),
+    /// Make a journal from another tool's saved output, and judge it
+    #[command(subcommand)]
+    Import(import::Source),
     /// Enrol, question and revoke the agents on DPUs
     Agent(agent::Arguments),
     #[command(hide = true)]
@@ -45,6 +55,9 @@ impl Command {
             Self::Send(arguments) => send::execute(arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
+            Self::Selftest(arguments) => selftest::execute(arguments),
+            Self::Bundle(arguments) => bundle::execute(&arguments),
+            Self::Import(source) => import::execute(source),
             Self::Agent(arguments) => agent::execute(arguments),
             Self::Worker(arguments) => worker::execute(arguments),
             Self::OwnAgent { controller, worker } => {

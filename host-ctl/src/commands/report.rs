@@ -16,7 +16,7 @@ pub struct Arguments {
     /// Journals, or folders to search for them
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// Judge by the [limits] of this plan file, in preference to those of the run
+    /// Judge by the [limits] and [xid] of this plan file, in preference to those of the run
     #[arg(long, value_name = "FILE")]
     limits: Option<PathBuf>,
     #[command(flatten)]
@@ -41,11 +41,15 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
 
 fn read_limits(path: &Path) -> Result<Terms> {
     let terms = Plan::new(&Setting::from_file(path)?, false)?.terms;
-    ensure!(!terms.limits.0.is_empty(), "{} has nothing under [limits]", path.display());
+    ensure!(
+        terms.overrides.iter().any(Setting::is_limit),
+        "{} has nothing under [limits] or [xid]",
+        path.display()
+    );
     Ok(terms)
 }
 
-fn journals(path: &Path) -> Result<Vec<PathBuf>> {
+pub fn journals(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }

@@ -1,20 +1,19 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::worker;
 use crate::catalogue::Subject;
 use crate::dpu::{self, End, Keyring, Route, Target};
-use crate::journal::{self, Header, Journal, Survey};
+use crate::journal::{Header, Journal, Survey};
 use crate::judge::judge;
 use crate::names::{self, dpu_label, nic_label};
 use crate::output::{Format, Presentation, note};
 use crate::plan::{Plan, Profile, Setting};
 use crate::report::{Report, Verdict};
-use crate::run::{Pool, Run, Stop};
+use crate::run::{Pool, Run, Stop, same_plan};
 use crate::sim::{self, Fault};
 
 #[derive(Args)]
@@ -39,9 +38,12 @@ pub struct Arguments {
     /// The port that receives: PORT on this host, or PORT@AGENT. Give one, or one for each --nic
     #[arg(long = "to", value_name = "PORT", value_delimiter = ',')]
     destinations: Vec<String>,
-    /// How long to send on each NIC, and to stress each DPA, whose checks share the time
+    /// The length of a burn-in; otherwise, of the load on each GPU, NIC and DPA
     #[arg(long, value_name = "D")]
     duration: Option<String>,
+    /// Go on with the stopped run in --out, under the same flags; or start it, if there is none
+    #[arg(long, requires = "out")]
+    resume: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -87,10 +89,12 @@ pub struct Request {
     pub dpus: Vec<String>,
     pub nics: Vec<String>,
     pub destinations: Vec<String>,
+    pub resume: bool,
 }
 
 pub fn execute(arguments: Arguments) -> Result<u8> {
-    let Arguments { profile, checks, gpus, dpus, nics, destinations, duration, common } = arguments;
+    let Arguments { profile, checks, gpus, dpus, nics, destinations, duration, resume, common } =
+        arguments;
     let flags = [
         ("profile", "--profile", profile.map(|profile| profile.to_string())),
         ("duration", "--duration", duration),
@@ -98,7 +102,10 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
     ];
     let settings =
         flags.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag)));
-    carry_out(&common, Request { settings: settings.collect(), gpus, dpus, nics, destinations })
+    carry_out(
+        &common,
+        Request { settings: settings.collect(), gpus, dpus, nics, destinations, resume },
+    )
 }
 
 pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
@@ -108,10 +115,26 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         arguments.simulate,
     )?;
     let stop = Stop::on_signals()?;
-    let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    let node = match &arguments.node {
+        Some(name) => name.clone(),
+        None if arguments.simulate => "sim-node".into(),
+        None => node_name(&rustix::system::uname().nodename().to_string_lossy())?,
+    };
+    let header = Header::new(
+        node,
+        arguments.simulate,
+        arguments.seed.unwrap_or_else(random_seed),
+        plan.terms.clone(),
+    );
+    let earlier = request.resume.then(|| reopen(arguments, &header)).transpose()?.flatten();
+    if let Some(finished) = earlier.as_ref().filter(|journal| journal.history.end == Some(None)) {
+        note(format_args!("The run in {} has already finished", finished.path.display()));
+        return Ok(arguments.presentation.present(&Report::new(vec![judge(&finished.history)])));
+    }
+    let seed = earlier.as_ref().map_or(header.seed, |journal| journal.history.header.seed);
     let worker = |dpu| {
         let faults = arguments.faults.clone();
-        worker::Arguments { simulate: arguments.simulate.then_some(seed), faults, dpu }
+        worker::Arguments { simulate: arguments.simulate.then_some(seed), faults, dpu, plant: None }
             .command_line()
     };
     let simulated_files = arguments.simulate.then(sim::dpu::files).transpose()?;
@@ -122,7 +145,7 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
     let ends = nics.iter().flat_map(dpu::Path::ends).map(|end| &end.route);
     let remote = dpus.iter().map(|dpu| &dpu.route).chain(ends).any(Route::is_remote);
     let credentials = remote.then(|| arguments.keyring.open()).transpose()?;
-    let mut journal = open_journal(arguments, &plan, seed)?;
+    let mut journal = earlier.map_or_else(|| new_journal(arguments.out.as_deref(), header), Ok)?;
 
     // Dropped last, so that the report is out before any wait for a slow worker.
     let mut pool = Pool::new(worker(None));
@@ -208,34 +231,32 @@ fn find_nics(
     Ok(paths)
 }
 
-fn open_journal(arguments: &Common, plan: &Plan, seed: u64) -> Result<Journal> {
-    let node = match &arguments.node {
-        Some(name) => name.clone(),
-        None if arguments.simulate => "sim-node".into(),
-        None => node_name(&rustix::system::uname().nodename().to_string_lossy())?,
-    };
-    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let fresh = || {
-        Path::new("rackqual-results").join(format!(
-            "{}-{}",
-            started.replace(':', ""),
-            std::process::id()
-        ))
-    };
-    let folder = arguments.out.clone().unwrap_or_else(fresh);
-    let header = Header {
-        rackqual_journal: journal::FORMAT,
-        program: env!("CARGO_PKG_VERSION").into(),
-        node,
-        started,
-        simulated: arguments.simulate,
-        seed,
-        plan: plan.terms.clone(),
-    };
-    Journal::create(&folder, header)
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(()) >> 32
 }
 
-fn node_name(name: &str) -> Result<String> {
+pub fn new_journal(out: Option<&Path>, header: Header) -> Result<Journal> {
+    let fresh = Path::new("rackqual-results").join(format!(
+        "{}-{}",
+        header.started.replace(':', ""),
+        std::process::id()
+    ));
+    Journal::create(out.unwrap_or(&fresh), header)
+}
+
+fn reopen(arguments: &Common, header: &Header) -> Result<Option<Journal>> {
+    let path = Journal::path(arguments.out.as_deref().unwrap_or(Path::new("")), &header.node);
+    if !path.exists() {
+        note(format_args!("There is no {}, so the run starts from the beginning", path.display()));
+        return Ok(None);
+    }
+    let journal = Journal::reopen(path)?;
+    same_plan(&journal.history.header, header, arguments.seed)
+        .with_context(|| format!("cannot resume {}", journal.path.display()))?;
+    Ok(Some(journal))
+}
+
+pub fn node_name(name: &str) -> Result<String> {
     let fits =
         (1..=200).contains(&name.len()) && !name.contains(|c: char| c == '/' || c.is_control());
     ensure!(fits, "a node's name is 1 to 200 bytes, with no slash or control character");

@@ -74,6 +74,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
             .collect(),
         gpus: arguments.gpu.into_iter().collect(),
         dpus: Vec::new(),
+        resume: false,
         nics: arguments.nic.into_iter().collect(),
         destinations: arguments.to.into_iter().collect(),
     };

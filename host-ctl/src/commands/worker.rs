@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use rackqual_gpu::cuda::CudaNode;
 
+use crate::selftest::Plant;
 use crate::sim::{self, Fault, SimulatedNode};
 use crate::worker::serve;
 
@@ -17,6 +18,9 @@ pub struct Arguments {
     /// Be the simulated DPU's worker, with its files here
     #[arg(long, requires = "simulate")]
     pub dpu: Option<PathBuf>,
+    /// For the self-test
+    #[arg(long, value_enum)]
+    pub plant: Option<Plant>,
 }
 
 impl Arguments {
@@ -27,6 +31,7 @@ impl Arguments {
             .into_iter()
             .chain(simulate)
             .chain(faults)
+            .chain(self.plant.map(|plant| format!("--plant={plant}")))
             .chain(self.dpu.iter().map(|root| format!("--dpu={}", root.display())))
             .collect()
     }
@@ -35,8 +40,10 @@ impl Arguments {
 pub fn execute(arguments: Arguments) -> Result<u8> {
     match (arguments.simulate, arguments.dpu) {
         (Some(seed), Some(root)) => sim::dpu::serve(root, seed, &arguments.faults)?,
-        (Some(seed), None) => serve(&SimulatedNode { seed, faults: arguments.faults })?,
-        (None, _) => serve(&CudaNode)?,
+        (Some(seed), None) => {
+            serve(&SimulatedNode { seed, faults: arguments.faults }, arguments.plant)?
+        }
+        (None, _) => serve(&CudaNode, arguments.plant)?,
     }
     Ok(0)
 }

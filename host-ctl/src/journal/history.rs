@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use rackqual_shared::wire::{Failure, Host, Observation, Unavailable, Work};
+use rackqual_shared::wire::{Failure, FailureKind, Host, Observation, Unavailable};
 
 use serde::Serialize;
 
-use super::{Contact, Device, Event, Header, Nic, SetAside, Survey};
-use crate::catalogue::{self, Check, Subject};
+use super::burn_in::BurnIn;
+use super::{Contact, Device, Digest, Event, Header, JobHistory, Nic, SetAside, Survey, Timeline};
+use crate::catalogue::{self, Check, NODE_HEALTH, NODE_STRESS, Subject};
+use crate::run::Task;
 
 pub struct History {
     pub header: Header,
@@ -20,6 +22,14 @@ pub struct History {
     pub dpus: Vec<Dpu>,
     pub nics: Vec<Nic>,
     pub jobs: Vec<JobHistory>,
+    pub jobs_started: usize,
+    /// By device.
+    pub health: BTreeMap<String, Digest>,
+    /// By check and device.
+    pub timelines: BTreeMap<(&'static str, String), Timeline>,
+    pub burn_in: BurnIn,
+    pub resumptions: Vec<Resumption>,
+    boot: Option<String>,
     pub set_aside: BTreeMap<String, SetAside>,
     /// Once the run has ended: why it did so early, if it did.
     pub end: Option<Option<String>>,
@@ -33,17 +43,26 @@ pub struct Dpu {
     pub contact: Option<Contact>,
 }
 
-pub struct JobHistory {
-    pub check: &'static Check,
-    pub device: String,
-    pub attempt: u32,
-    pub work: Work,
-    pub observations: Vec<Observation>,
-    pub outcome: Option<Result<(), Failure>>,
+pub struct Resumption {
+    /// Seconds into the journal.
+    pub at: f64,
+    pub time: String,
+    pub rebooted: bool,
+    /// Whether the run had stopped in order.
+    pub was_stopped: bool,
+    /// The checks that were cut short, each with its device.
+    pub running: Vec<String>,
 }
 
 fn known_check(id: &str) -> Result<&'static Check> {
     catalogue::check(id).with_context(|| format!("this rackqual does not know the check `{id}`"))
+}
+
+fn running(jobs: &mut [JobHistory], id: usize, at: f64) -> Result<&mut JobHistory> {
+    let job = jobs.iter_mut().rfind(|job| job.id == id).filter(|job| job.outcome.is_none());
+    let job = job.with_context(|| format!("job {id} is not running"))?;
+    job.at = at;
+    Ok(job)
 }
 
 impl History {
@@ -60,6 +79,12 @@ impl History {
             dpus: Vec::new(),
             nics: Vec::new(),
             jobs: Vec::new(),
+            jobs_started: 0,
+            health: BTreeMap::new(),
+            timelines: BTreeMap::new(),
+            burn_in: BurnIn::default(),
+            resumptions: Vec::new(),
+            boot: None,
             set_aside: BTreeMap::new(),
             end: None,
         })
@@ -67,7 +92,8 @@ impl History {
 
     /// Refuses an event that the judge would have to pass over.
     pub fn apply(&mut self, at: f64, event: Event) -> Result<()> {
-        ensure!(self.end.is_none(), "an event follows the end of the run");
+        let resumes = matches!(event, Event::Resume { .. }) && self.end != Some(None);
+        ensure!(self.end.is_none() || resumes, "an event follows the end of the run");
         self.seconds = at;
         match event {
             Event::Unavailable { reason } => self.unavailable = Some(reason),
@@ -82,6 +108,7 @@ impl History {
                     .map(|dpu| Dpu { name: dpu.name, address: dpu.address, contact: None })
                     .collect();
                 self.nics.clone_from(&survey.nics);
+                self.boot.clone_from(&survey.boot);
                 self.survey = Some(survey);
             }
             Event::Ports { device, ports } => {
@@ -98,9 +125,9 @@ impl History {
             }
             Event::Start { id, check, device, attempt, job } => {
                 ensure!(
-                    id == self.jobs.len(),
+                    id == self.jobs_started,
                     "job {id} starts where job {} should",
-                    self.jobs.len()
+                    self.jobs_started
                 );
                 ensure!(self.header.plan.checks.contains(&check), "`{check}` is not in the plan");
                 let (check, work) = (known_check(&check)?, job.work);
@@ -109,7 +136,12 @@ impl History {
                     "`{}` is no check for `{device}`",
                     check.id
                 );
+                self.jobs_started += 1;
+                self.health.values_mut().for_each(|digest| digest.is_fresh = false);
                 self.jobs.push(JobHistory {
+                    id,
+                    at,
+                    sitting: self.resumptions.len(),
                     check,
                     device,
                     attempt,
@@ -119,20 +151,45 @@ impl History {
                 });
             }
             Event::Observation { id, observation } => {
-                let job = self.running(id)?;
+                let job = running(&mut self.jobs, id, at)?;
                 if let Some(name) = job.check.unknown_metric(&observation) {
                     bail!("this rackqual does not know the metric `{name}`");
                 }
-                job.observations.push(observation);
+                if job.check.id == NODE_STRESS {
+                    self.burn_in.observe(&job.device, &observation);
+                }
+                match observation {
+                    Observation::Samples(samples) => self
+                        .timelines
+                        .entry((job.check.id, job.device.clone()))
+                        .or_default()
+                        .add(&samples),
+                    other => job.observations.push(other),
+                }
             }
             Event::Finish { id, failure } => {
-                self.running(id)?.outcome = Some(failure.map_or(Ok(()), Err))
+                running(&mut self.jobs, id, at)?.outcome = Some(failure.map_or(Ok(()), Err))
             }
             Event::SetAside { device, reason } => {
                 self.kind_of(&device)?;
                 self.set_aside.insert(device, reason);
             }
             Event::End { stopped } => self.end = Some(stopped),
+            Event::Health(reading) => {
+                let known =
+                    reading.device == "node" || self.kind_of(&reading.device)? == Subject::Gpu;
+                ensure!(
+                    known && self.header.plan.has(NODE_HEALTH),
+                    "the plan has no reading of `{}`",
+                    reading.device
+                );
+                self.health.entry(reading.device.clone()).or_default().take(reading);
+            }
+            Event::Phase(phase) => {
+                ensure!(self.header.plan.has(NODE_STRESS), "`{NODE_STRESS}` is not in the plan");
+                self.burn_in.end_phase(phase, &mut self.jobs);
+            }
+            Event::Resume { time, boot } => self.resume(at, time, boot),
         }
         Ok(())
     }
@@ -144,9 +201,47 @@ impl History {
         gpu.or(dpu).or(nic).with_context(|| format!("`{name}` is not among the devices under test"))
     }
 
-    fn running(&mut self, id: usize) -> Result<&mut JobHistory> {
-        let job = self.jobs.get_mut(id).filter(|job| job.outcome.is_none());
-        job.with_context(|| format!("job {id} is not running"))
+    /// Whatever tells against the hardware stays. What only failed to run is to be tried again.
+    fn resume(&mut self, at: f64, time: String, boot: Option<String>) {
+        let cut_short = self.jobs.iter().filter(|job| job.outcome.is_none());
+        let mut running: Vec<String> =
+            cut_short.map(|job| format!("{} on {}", job.check.id, job.device)).collect();
+        running.dedup();
+        self.jobs.retain_mut(|job| {
+            let has_its_count = job.outcome.is_none() && job.messages().is_some();
+            let stays = job.ended_well() || job.saw_a_fault() || has_its_count;
+            job.outcome.get_or_insert(Ok(()));
+            stays
+        });
+        self.set_aside.retain(|_, reason| {
+            matches!(
+                reason,
+                SetAside::KeepsHanging
+                    | SetAside::CannotOpen(Failure { kind: FailureKind::DeviceFault, .. })
+            )
+        });
+        let rebooted = self.boot.is_some() && boot.is_some() && self.boot != boot;
+        for digest in self.health.values_mut() {
+            digest.failure.take_if(|failure| failure.kind != FailureKind::Hang);
+            (digest.is_fresh, digest.restarted) = (false, digest.restarted || rebooted);
+        }
+        self.resumptions.push(Resumption {
+            at,
+            time,
+            rebooted,
+            was_stopped: self.end.take().is_some(),
+            running,
+        });
+        (self.boot, self.unavailable) = (boot, None);
+    }
+
+    /// Whether an earlier sitting saw this task to its end.
+    pub fn has_run(&self, device: &str, task: &Task) -> bool {
+        self.jobs_of(task.check.id, device).any(|job| {
+            job.sitting < self.resumptions.len()
+                && job.attempt == task.attempt
+                && job.work.bit() == task.work.bit()
+        })
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &Device> {

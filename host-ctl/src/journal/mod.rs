@@ -1,21 +1,29 @@
 //! The append-only record of a run. Every report is a fold over one; see docs/formats.md.
 
+mod burn_in;
+mod health;
 mod history;
+mod job;
 mod reader;
+mod timeline;
 mod writer;
 
-pub use history::{Dpu, History, JobHistory};
+pub use burn_in::{Phase, Stage};
+pub use health::{Digest, Reading, Track};
+pub use history::{Dpu, History};
+pub use job::JobHistory;
 use rackqual_shared::link::LinkError;
 use rackqual_shared::wire::agent::Reason;
 use rackqual_shared::wire::net::PortInfo;
 use rackqual_shared::wire::{
     DpuInfo, Failure, GpuInfo, Host, Job, Observation, Unavailable, Users,
 };
-pub use reader::read;
+pub use reader::{read, read_from};
 use serde::{Deserialize, Serialize};
+pub use timeline::{Point, Timeline};
 pub use writer::Journal;
 
-use crate::catalogue::{Check, NET_SEND};
+use crate::catalogue::{Check, MESSAGE_RATE};
 use crate::plan::Terms;
 
 pub const FORMAT: u32 = 1;
@@ -31,6 +39,30 @@ pub struct Header {
     pub simulated: bool,
     pub seed: u64,
     pub plan: Terms,
+    /// The saved log that it was made from, if it was no run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<String>,
+}
+
+impl Header {
+    pub fn new(node: String, simulated: bool, seed: u64, plan: Terms) -> Self {
+        let program = env!("CARGO_PKG_VERSION").into();
+        Self {
+            rackqual_journal: FORMAT,
+            program,
+            node,
+            started: now(),
+            simulated,
+            seed,
+            plan,
+            imported: None,
+        }
+    }
+}
+
+/// RFC 3339, in UTC.
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
 }
 
 /// Every other line.
@@ -88,6 +120,14 @@ pub enum Event {
     End {
         stopped: Option<String>,
     },
+    Health(Reading),
+    /// A phase of a burn-in has run to its end.
+    Phase(Phase),
+    /// The run goes on after it was stopped or killed.
+    Resume {
+        time: String,
+        boot: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +163,9 @@ pub struct Survey {
     pub gpus_on_bus: Option<usize>,
     #[serde(default)]
     pub nics: Vec<Nic>,
+    /// Differs after a restart.
+    #[serde(default)]
+    pub boot: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,7 +188,7 @@ impl Ports {
     /// Why the check does not apply between them, if it does not.
     pub fn why_not(&self, check: &Check) -> Option<String> {
         let Self { sender, receiver } = self;
-        if check.id == NET_SEND {
+        if check.id != MESSAGE_RATE {
             // A port with neither is no InfiniBand port, and its job names what is wrong with it.
             let infiniband = sender.mac.is_none() && sender.rdma_device.is_some();
             infiniband.then(|| format!("{} is an InfiniBand port", sender.name))

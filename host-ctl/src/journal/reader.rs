@@ -12,8 +12,13 @@ const MAX_LINE_BYTES: u64 = 4 << 20;
 
 pub fn read(path: &Path) -> Result<History> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(read_from(&file, path)?.0)
+}
+
+/// Also gives the length of the journal without any torn last line.
+pub fn read_from(file: &File, path: &Path) -> Result<(History, u64)> {
     let mut file = BufReader::new(file);
-    let mut history = None;
+    let (mut history, mut whole) = (None, 0);
     let mut line = Vec::new();
     for number in 1u64.. {
         let place = || format!("{}:{number}", path.display());
@@ -27,14 +32,19 @@ pub fn read(path: &Path) -> Result<History> {
             "{}: the line is over the limit of 4 MiB",
             place()
         );
-        if !line.trim_ascii().is_empty() {
-            take_line(&mut history, &line).with_context(place)?;
+        if line.trim_ascii().is_empty() || take_line(&mut history, &line).with_context(place)? {
+            whole += line.len() as u64;
+        }
+        // In a run that is going on, more of this line may have come by now.
+        if !line.ends_with(b"\n") {
+            break;
         }
     }
-    history.with_context(|| format!("{} is empty", path.display()))
+    Ok((history.with_context(|| format!("{} is empty", path.display()))?, whole))
 }
 
-fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<()> {
+/// `false` for a torn line.
+fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<bool> {
     #[derive(Deserialize)]
     struct Version {
         rackqual_journal: u32,
@@ -47,12 +57,12 @@ fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<()> {
             "this journal is format {version}; this rackqual reads up to {FORMAT}"
         );
         *history = Some(History::new(parse(line)?)?);
-        return Ok(());
+        return Ok(true);
     };
     match parse::<Line>(line) {
-        Ok(line) => history.apply(line.at, line.event),
+        Ok(line) => history.apply(line.at, line.event).map(|()| true),
         // The writer was cut off in the middle of this line.
-        Err(_) if !line.ends_with(b"\n") && history.end.is_none() => Ok(()),
+        Err(_) if !line.ends_with(b"\n") && history.end != Some(None) => Ok(false),
         Err(error) => Err(error),
     }
 }

@@ -1,32 +1,66 @@
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rackqual_shared::wire::Job;
 use serde::Serialize;
 
-use super::{Event, Header, History, Line};
+use super::{Event, Header, History, Line, read_from};
+use crate::output::draft_beside;
 use crate::run::Task;
 
 /// A journal being written, with its history kept in memory so that a full disk costs no result.
 pub struct Journal {
     pub path: PathBuf,
     pub history: History,
-    file: File,
+    file: Option<File>,
+    /// Of a journal that was reopened and not yet added to: its length without any torn line.
+    reopened: Option<u64>,
+    earlier_seconds: f64,
     started: Instant,
     /// The first thing that went wrong. Nothing is written after it, so a torn line is the last.
     pub error: Option<String>,
 }
 
 impl Journal {
+    fn new(path: PathBuf, history: History, file: Option<File>) -> Self {
+        let earlier_seconds = history.seconds;
+        Self {
+            path,
+            history,
+            file,
+            reopened: None,
+            earlier_seconds,
+            started: Instant::now(),
+            error: None,
+        }
+    }
+
+    pub fn path(folder: &Path, node: &str) -> PathBuf {
+        folder.join(format!("{node}.jsonl"))
+    }
+
+    /// One that is never stored.
+    pub fn in_memory(header: Header) -> Result<Self> {
+        Ok(Self::new(PathBuf::new(), History::new(header)?, None))
+    }
+
+    /// It has its header and its lock from the moment that it has its name.
     pub fn create(folder: &Path, header: Header) -> Result<Self> {
-        let path = folder.join(format!("{}.jsonl", header.node));
+        let path = Self::path(folder, &header.node);
         let cannot = || format!("cannot create the journal {}", path.display());
         let history = History::new(header)?;
         fs::create_dir_all(folder).with_context(cannot)?;
-        let mut file = match File::create_new(&path) {
+        let mut draft = draft_beside(&path).with_context(cannot)?;
+        let _not_every_file_system_locks = draft.as_file().try_lock();
+        append(draft.as_file_mut(), &history.header)
+            .and_then(|()| draft.as_file().sync_data())
+            .with_context(cannot)?;
+        let file = match draft.persist_noclobber(&path).map_err(|error| error.error) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 bail!(
                     "{} exists, and a journal is never overwritten; choose another --out",
@@ -35,15 +69,43 @@ impl Journal {
             }
             file => file.with_context(cannot)?,
         };
-        if let Err(error) = append(&mut file, &history.header) {
-            let _empty = fs::remove_file(&path);
-            return Err(error).with_context(cannot);
+        Ok(Self::new(path, history, Some(file)))
+    }
+
+    /// Changes nothing until `resume`.
+    pub fn reopen(path: PathBuf) -> Result<Self> {
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .open(&path)
+            .with_context(|| format!("cannot open the journal {}", path.display()))?;
+        // A run that was just killed may take a moment to let go.
+        let mut tries = 0..50;
+        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            tries
+                .next()
+                .with_context(|| format!("another rackqual is still writing {}", path.display()))?;
+            thread::sleep(Duration::from_millis(20));
         }
-        Ok(Self { path, history, file, started: Instant::now(), error: None })
+        let (history, whole) = read_from(&file, &path)?;
+        Ok(Self { reopened: Some(whole), ..Self::new(path, history, Some(file)) })
+    }
+
+    /// Does nothing to a new journal.
+    pub fn resume(&mut self, boot: Option<String>) {
+        let Some(whole) = self.reopened.take() else { return };
+        self.write(|file| {
+            let mut last = [0];
+            file.set_len(whole)?;
+            file.read_exact_at(&mut last, whole - 1)?;
+            if last == *b"\n" { Ok(()) } else { file.write_all(b"\n") }
+        });
+        self.record(Event::Resume { time: super::now(), boot });
     }
 
     pub fn record(&mut self, event: Event) {
-        let line = Line { at: (self.started.elapsed().as_secs_f64() * 1e4).round() / 1e4, event };
+        let seconds = self.earlier_seconds + self.started.elapsed().as_secs_f64();
+        let line = Line { at: (seconds * 1e4).round() / 1e4, event };
         self.write(|file| append(file, &line));
         if let Err(error) = self.history.apply(line.at, line.event) {
             self.error.get_or_insert_with(|| format!("internal error: {error}"));
@@ -52,7 +114,7 @@ impl Journal {
 
     /// Gives the job and its id. `sync` before sending it anywhere.
     pub fn start(&mut self, device: &str, task: &Task) -> (usize, Job) {
-        let (id, job) = (self.history.jobs.len(), task.job(self.history.header.seed, device));
+        let (id, job) = (self.history.jobs_started, task.job(self.history.header.seed, device));
         let (check, device) = (task.check.id.into(), device.into());
         self.record(Event::Start { id, check, device, attempt: task.attempt, job: job.clone() });
         (id, job)
@@ -71,16 +133,18 @@ impl Journal {
     }
 
     fn write(&mut self, action: impl FnOnce(&mut File) -> io::Result<()>) {
-        if self.error.is_none() {
+        if let (None, Some(file)) = (&self.error, &mut self.file) {
             let describe =
                 |error| format!("cannot write the journal {}: {error}", self.path.display());
-            self.error = action(&mut self.file).err().map(describe);
+            self.error = action(file).err().map(describe);
         }
     }
 
     /// For a run that turned out to be mistyped before it measured anything.
     pub fn discard(self) {
-        let _gone = fs::remove_file(&self.path);
+        if self.reopened.is_none() {
+            let _gone = fs::remove_file(&self.path);
+        }
     }
 }
 

@@ -108,16 +108,27 @@ fn temperatures<'a>(
     })
 }
 
-/// Each counter that was read both first and last, with its rise as its value.
+/// Each counter that was kept from each reading to the next, with its rise as its value.
 fn rises(case: Case) -> Vec<Counter> {
-    let [first, .., last] = readings(case)[..] else { return Vec::new() };
-    let before: BTreeMap<&str, u64> =
-        counters(first).map(|counter| (&*counter.name, counter.value)).collect();
-    let rise = |after: &Counter| {
-        let value = after.value.checked_sub(*before.get(&*after.name)?)?;
-        Some(Counter { value, ..after.clone() })
+    let readings = readings(case);
+    let [first, _, ..] = readings[..] else { return Vec::new() };
+    let rise = |counter: &Counter| {
+        let step = |pair: &[&'_ JobHistory]| {
+            let restarted = pair[0].sitting != pair[1].sitting;
+            value_in(pair[1], counter)?
+                .checked_sub(value_in(pair[0], counter)?)
+                .or(restarted.then_some(0))
+        };
+        let value = readings
+            .windows(2)
+            .try_fold(0u64, |sum, pair| Some(sum.saturating_add(step(pair)?)))?;
+        Some(Counter { value, ..counter.clone() })
     };
-    counters(last).filter_map(rise).collect()
+    counters(first).filter_map(rise).collect()
+}
+
+fn value_in(job: &JobHistory, counter: &Counter) -> Option<u64> {
+    Some(counters(job).find(|other| other.name == counter.name)?.value)
 }
 
 /// The metric of this name, if it is one that is worked out from readings.
@@ -126,6 +137,7 @@ pub fn derived(case: Case, name: &str) -> Option<Metric> {
         let own = case.history.jobs.iter().filter(|job| job.device == case.name());
         temperatures(own.flat_map(|job| &job.observations))
             .map(|reading| reading.celsius)
+            .chain(case.history.burn_in.of(case.name()).hottest)
             .reduce(f64::max)?
     } else {
         let &(kind, ..) = COUNTERS.iter().find(|row| row.1 == name)?;

@@ -1,9 +1,11 @@
 //! Wrong bytes, wrong answers and jobs that did not end well. No later attempt undoes any of them.
 
-use rackqual_shared::wire::{Dpa, Failure, FailureKind, Miscompare, Observation, WrongAnswers};
+use rackqual_shared::wire::{
+    Dpa, Failure, FailureKind, Miscompare, Observation, WrongAnswers, WrongSums,
+};
 
-use super::{Case, Part, units};
-use crate::catalogue::Code;
+use super::{Case, Part, load, units};
+use crate::catalogue::{Code, NODE_HEALTH, NODE_STRESS};
 use crate::journal::SetAside;
 use crate::report::{Finding, Layer};
 use crate::units::Unit;
@@ -19,7 +21,8 @@ pub fn findings(case: Case) -> Vec<Finding> {
             Observation::MemoryMiscompare(wrong) => in_memory.push(wrong),
             Observation::LinkMiscompare(wrong) => on_link.push(wrong),
             Observation::ArmMiscompare(wrong) => on_arm.push(wrong),
-            Observation::WrongAnswers(wrong) => answers.push(wrong),
+            Observation::WrongAnswers(wrong) => answers.push((wrong.sm, describe_answers(wrong))),
+            Observation::WrongSums(wrong) => answers.push((wrong.sm, describe_sums(wrong))),
             _ => {}
         }
     }
@@ -65,27 +68,36 @@ pub fn describe_miscompare(wrong: &Miscompare) -> String {
         }
 }
 
-fn wrong_answers(case: Case, mut all: Vec<&WrongAnswers>) -> Vec<Finding> {
-    all.sort_by_key(|wrong| wrong.sm);
-    all.dedup_by_key(|wrong| wrong.sm);
-    let describe = |WrongAnswers { step, count, input, expected, observed, .. }: &WrongAnswers| {
-        let plural = if *count == 1 { "" } else { "s" };
-        format!(
-            "the {step} gave {count} wrong answer{plural}: {observed} for input {input}, expected {expected}"
-        )
-    };
+fn describe_answers(
+    WrongAnswers { step, count, input, expected, observed, .. }: &WrongAnswers,
+) -> String {
+    let plural = if *count == 1 { "" } else { "s" };
+    format!(
+        "the {step} gave {count} wrong answer{plural}: {observed} for input {input}, expected {expected}"
+    )
+}
+
+fn describe_sums(WrongSums { unit, count, expected, observed, .. }: &WrongSums) -> String {
+    let plural = if *count == 1 { "" } else { "s" };
+    format!("under load, {unit} gave {count} wrong result{plural}: {observed}, expected {expected}")
+}
+
+/// Each is an SM, if it is known, and what it did.
+fn wrong_answers(case: Case, mut all: Vec<(Option<u32>, String)>) -> Vec<Finding> {
+    all.sort_by_key(|&(sm, _)| sm);
+    all.dedup_by_key(|&mut (sm, _)| sm);
     if all.len() > MOST_SMS_NAMED {
-        let message = format!("{} SMs were wrong; on the first, {}", all.len(), describe(all[0]));
+        let message = format!("{} SMs were wrong; on the first, {}", all.len(), all[0].1);
         return vec![case.finding(Code::WrongAnswer, message)];
     }
-    let blame = |wrong: &WrongAnswers| {
-        let part = wrong.sm.map(|sm| format!("/sm{sm}")).unwrap_or_default();
-        Finding::new(Code::WrongAnswer, &format!("{}{part}", case.name()), describe(wrong))
+    let blame = |(sm, message): (Option<u32>, String)| {
+        let part = sm.map(|sm| format!("/sm{sm}")).unwrap_or_default();
+        Finding::new(Code::WrongAnswer, &format!("{}{part}", case.name()), message)
     };
     all.into_iter().map(blame).collect()
 }
 
-fn from_failure(case: Case, failure: &Failure) -> Finding {
+pub fn from_failure(case: Case, failure: &Failure) -> Finding {
     let on_dpu = matches!(case.part, Part::Dpu(_));
     let code = match failure.kind {
         FailureKind::DeviceFault if on_dpu => Code::DpaFault,
@@ -110,7 +122,8 @@ pub fn why_unfinished(case: Case) -> Finding {
         }
         _ => {}
     }
-    match case.history.set_aside.get(case.name()) {
+    // Health is read whether or not a device is given work.
+    match case.history.set_aside.get(case.name()).filter(|_| case.check.id != NODE_HEALTH) {
         Some(SetAside::InUse(users)) => {
             let held = Unit::Bytes.show(users.memory_bytes as f64);
             let message = format!(
@@ -132,6 +145,9 @@ pub fn why_unfinished(case: Case) -> Finding {
         }
         Some(SetAside::WorkerWillNotDie) => case
             .finding(Code::WorkerStuck, "its worker outlived SIGKILL, so nothing more ran on it"),
+        None if case.check.id == NODE_STRESS => {
+            case.finding(Code::NotFinished, load::time_so_far(case))
+        }
         None => case.finding(
             Code::NotFinished,
             match case.jobs().find(|job| job.outcome.is_none()) {

@@ -26,6 +26,7 @@ pub fn why_none_apply(history: &History, subject: Subject) -> Option<String> {
             (no_driver && only_dpus && unexpected)
                 .then(|| "this machine has no NVIDIA GPU and no driver".into())
         }
+        Subject::Node => None,
         Subject::Nic => history
             .nics
             .is_empty()
@@ -76,12 +77,15 @@ pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
     }
     findings.extend(history.dpus.iter().flat_map(dpu::about));
     findings.extend(dpu::against_the_bus(history));
+    findings.extend(interruptions(history));
 
     let explained = findings.iter().any(|finding| finding.code.effect() >= Effect::Inconclusive);
     let plan = &history.header.plan;
-    let looked =
-        (!plan.covers(Subject::Gpu) || history.host.is_some() || history.unavailable.is_some())
-            && (!plan.covers(Subject::Dpu) || history.survey.is_some());
+    let looked = (!plan.covers(Subject::Gpu)
+        || history.host.is_some()
+        || history.unavailable.is_some()
+        || history.header.imported.is_some())
+        && (!plan.covers(Subject::Dpu) || history.survey.is_some());
     let unfinished = match &history.end {
         None => Some("the journal has no end: the run was killed, or is still going".into()),
         Some(Some(reason)) => Some(format!("the run stopped early: {reason}")),
@@ -91,6 +95,26 @@ pub fn findings(history: &History, tested: bool) -> Vec<Finding> {
     };
     findings.extend(unfinished.map(|message| node(Code::NotFinished, message)));
     findings
+}
+
+fn interruptions(history: &History) -> Option<Finding> {
+    let all = &history.resumptions;
+    let restarts = || all.iter().filter(|resumption| resumption.rebooted);
+    let Some(first) = restarts().find(|restart| !restart.was_stopped).or(restarts().next()) else {
+        let message = format!("times resumed: {}, last at {}", all.len(), all.last()?.time);
+        return Some(Finding::new(Code::Resumed, "node", message));
+    };
+    let how = match &first.running[..] {
+        _ if first.was_stopped => "once the run had been stopped".into(),
+        [] => "without warning".into(),
+        running => format!("without warning, during {}", running.join(", ")),
+    };
+    let message = format!(
+        "it restarted before {}, {how}; restarts in all: {}",
+        first.time,
+        restarts().count()
+    );
+    Some(Finding::new(Code::Rebooted, "node", message))
 }
 
 fn missing_dpus(history: &History) -> Option<Finding> {
@@ -130,7 +154,8 @@ fn unexpected(gpu: &Device, expect: &Expect) -> Option<Finding> {
             }),
         expect
             .sms
-            .filter(|&sms| sms != info.sm_count)
+            // Only CUDA can count them.
+            .filter(|&sms| sms != info.sm_count && info.sm_count > 0)
             .map(|sms| format!("it has {} SMs, expected {sms}", info.sm_count)),
     ];
     let differences: Vec<String> = differences.into_iter().flatten().collect();

@@ -11,6 +11,9 @@ use crate::units::Unit;
 /// The share of the host buffer that must be on the GPU's node.
 const LOCAL_SHARE: f64 = 0.9;
 
+/// A sample below this share of the median is a stall.
+const STALL_SHARE: f64 = 0.25;
+
 pub fn is_degraded(code: Code) -> bool {
     matches!(code, Code::LinkNarrow | Code::LinkDowngraded)
 }
@@ -62,6 +65,7 @@ pub fn judge(
         }
         _ => {}
     }
+    findings.extend(stalls(case, metrics));
     findings.extend(port_limit(case).filter(|_| !metrics.is_empty()));
     findings.extend(placement.into_iter().flat_map(|placement| misplaced(case, placement)));
     (Some(LinkReport { under_load, expected }), placement.map(Into::into))
@@ -81,6 +85,22 @@ fn degraded(case: Case, found: Link, expected: Link, metrics: &[JudgedMetric]) -
         message += &format!("; {} was {}", rate.name, rate.unit.show(rate.value));
     }
     Some(case.finding(code, message).by(if planned { Layer::Override } else { Layer::Derived }))
+}
+
+/// A median hides them. One alone may be the host's doing, so it takes two figures with one.
+fn stalls(case: Case, metrics: &[JudgedMetric]) -> Option<Finding> {
+    let alone = |metric: &&JudgedMetric| {
+        case.check.metric(metric.name).is_some_and(|metric| metric.axis.is_some())
+    };
+    let mut stalled = metrics.iter().filter(alone).filter_map(|metric| {
+        Some((metric, metric.spread?.min)).filter(|(metric, min)| *min < metric.value * STALL_SHARE)
+    });
+    let ((metric, slowest), _another) = (stalled.next()?, stalled.next()?);
+    let [slowest, median] = [slowest, metric.value].map(|rate| metric.unit.show(rate));
+    Some(case.finding(
+        Code::LinkStalls,
+        format!("the slowest sample of {} was {slowest}, and the median {median}", metric.name),
+    ))
 }
 
 fn port_limit(case: Case) -> Option<Finding> {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rackqual_shared::wire::{self, Observation};
 
-use super::{Case, Part, dpu, link, missed, net, units};
-use crate::catalogue::{Code, Effect, Metric, Rule};
+use super::{Case, Part, dpu, health, link, load, missed, net, units};
+use crate::catalogue::{Code, Effect, Metric, NODE_HEALTH, Rule};
 use crate::plan::Limit;
 use crate::report::{AppliedLimit, Finding, JudgedMetric, Layer, MetricStatus, SeriesReport};
 use crate::stats::Sorted;
@@ -50,7 +50,10 @@ fn attempts<'a>(case: Case<'a>, name: &'a str) -> impl Iterator<Item = wire::Met
         Observation::Metric(measured) if measured.name == name => Some(measured.clone()),
         _ => None,
     });
-    observed.chain(dpu::derived(case, name)).chain(net::derived(case, name))
+    let worked_out = health::derived(case, name).or_else(|| load::derived(case, name));
+    let worked_out =
+        worked_out.map(|value| wire::Metric { name: wire::clip(name), value, spread: None });
+    observed.chain(dpu::derived(case, name)).chain(net::derived(case, name)).chain(worked_out)
 }
 
 /// A disturbance can only make a figure worse, so the best attempt is the hardware's.
@@ -92,7 +95,7 @@ fn peak(case: Case, metric: &Metric) -> Option<f64> {
         Rule::Memory { payload, .. } => {
             Some(case.gpu()?.memory_peak()? / if payload { 2.0 } else { 1.0 })
         }
-        Rule::Unjudged | Rule::Coverage { .. } | Rule::Siblings { .. } | Rule::NoRise(_) => None,
+        _ => None,
     }
 }
 
@@ -107,6 +110,13 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
         let peak = peak?;
         let source = format!("{:.0}% of the {} peak", share * 100.0, metric.unit.show(peak));
         Some(applied(share * peak, Layer::Derived, source))
+    };
+    let of_peers = |share: f64, least: usize| {
+        let values: Vec<f64> =
+            case.peers().filter_map(|peer| Some(best(peer, metric)?.value)).collect();
+        let median = (values.len() >= least).then(|| Sorted::of_counts(values))??.median();
+        let source = format!("{:.0}% of its peers' {}", share * 100.0, metric.unit.show(median));
+        Some(applied(share * median, Layer::Peers, source))
     };
     if let Some(own) = case.history.header.plan.limits.0.get(&metric.name) {
         let value = match own.limit {
@@ -123,30 +133,23 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
         }
         Rule::Siblings { floor } => Some(applied(floor, Layer::Peers, "of the median unit".into())),
         Rule::NoRise(_) => Some(applied(0.0, Layer::Absolute, "none during the run".into())),
+        Rule::AtMost { most, .. } => {
+            Some(applied(most, Layer::Absolute, "the most that is normal".into()))
+        }
+        Rule::Kept { floor } => {
+            Some(applied(floor, Layer::Absolute, "of its own rate once warm".into()))
+        }
+        // These only ever fall short, so of two the lower is the odd one; but it gets more room.
+        Rule::Peers { floor, .. } => {
+            of_peers(floor, LEAST_PEERS).or_else(|| of_peers(floor * floor, 1))
+        }
         Rule::Link { floor, contended: false } => of_peak(floor),
         Rule::Link { floor, contended: true } => of_peak(floor / link::sharers(case) as f64),
         Rule::Memory { floor: Some(floor), .. } => {
-            let peers = peer_median(case, metric).map(|median| {
-                let source = format!(
-                    "{:.0}% of its peers' {}",
-                    PEER_FLOOR * 100.0,
-                    metric.unit.show(median)
-                );
-                applied(PEER_FLOOR * median, Layer::Peers, source)
-            });
+            let peers = of_peers(PEER_FLOOR, LEAST_PEERS);
             of_peak(floor).into_iter().chain(peers).max_by(|a, b| a.value.total_cmp(&b.value))
         }
     }
-}
-
-fn peer_median(case: Case, metric: &'static Metric) -> Option<f64> {
-    let model = &case.gpu()?.model;
-    let peers =
-        case.history.selected().filter(|gpu| gpu.name != case.name() && gpu.info.model == *model);
-    let values: Vec<f64> = peers
-        .filter_map(|gpu| Some(best(Case { part: Part::Gpu(gpu), ..case }, metric)?.value))
-        .collect();
-    (values.len() >= LEAST_PEERS).then(|| Sorted::new(values))?.map(|values| values.median())
 }
 
 /// One finding for all the metrics that miss for one reason, told by the first of them.
@@ -157,7 +160,8 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         let code = match case.rule(metric) {
             Rule::Link { .. } => Code::LinkSlow,
             Rule::Memory { .. } => Code::HbmSlow,
-            Rule::Coverage { shortfall, .. } => shortfall,
+            Rule::Coverage { shortfall, .. } | Rule::Peers { shortfall, .. } => shortfall,
+            Rule::Kept { .. } => Code::ComputeFading,
             Rule::Siblings { .. } => {
                 slow_units = units::slow(case, metric);
                 if !slow_units.is_empty() {
@@ -166,7 +170,7 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
                 Code::EuSlow
             }
             // A limit of the user's own is never only a warning.
-            Rule::NoRise(code)
+            Rule::NoRise(code) | Rule::AtMost { excess: code, .. }
                 if code.effect() == Effect::Warn
                     && metric
                         .limit
@@ -175,7 +179,7 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
             {
                 Code::LimitMissed
             }
-            Rule::NoRise(code) => code,
+            Rule::NoRise(code) | Rule::AtMost { excess: code, .. } => code,
             Rule::Unjudged | Rule::Line => Code::LimitMissed,
         };
         groups.entry(code).or_default().push(metric);
@@ -186,17 +190,22 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         if let tries @ 2.. = attempts(case, first.name).count() {
             message += &format!(", at best in {tries} tries");
         }
-        if matches!(case.part, Part::Nic(_)) {
+        if case.check.id == NODE_HEALTH {
+            let blamed = health::blame(case, code, &group, &message);
+            return Some(blamed.into_iter().map(|finding| finding.by(limit.layer)).collect());
+        } else if let Some(conditions) = load::conditions(case) {
+            message += &conditions;
+        } else if matches!(case.part, Part::Nic(_)) {
             message.extend(net::evidence(case, code).map(|evidence| format!(": {evidence}")));
         } else if matches!(case.rule(first), Rule::NoRise(_)) {
             message += &format!(": {}", dpu::risen(case, &group));
         } else if group.len() > 1 {
             message += &format!("; {} more figures miss too", group.len() - 1);
         }
-        Some(case.finding(code, message).by(limit.layer))
+        Some(vec![case.finding(code, message).by(limit.layer)])
     };
     let mut findings: Vec<Finding> =
-        groups.into_iter().filter_map(describe).chain(slow_units).collect();
+        groups.into_iter().filter_map(describe).flatten().chain(slow_units).collect();
     if findings.is_empty() {
         findings.extend(metrics.iter().find_map(|metric| recovered(case, metric)));
     }

@@ -1,26 +1,31 @@
 //! From a history to a verdict. A pure function: the same journal always gives the same report.
 
+mod diagnosis;
 mod dpu;
 mod evidence;
+mod health;
 mod inventory;
+mod kernel_log;
 mod link;
+mod load;
 mod metrics;
 mod net;
 mod units;
 
-pub use net::receivers_rate;
+pub use net::{receivers_rate, safe_rate};
 use rackqual_shared::wire::{Dpa, DpuInfo, GpuInfo, Observation, Work};
 
 use crate::catalogue::{
-    Check, Code, DPU_HEALTH, Effect, HOST_COPY, INVENTORY, Presence, Rule, Subject,
-    memory_test_metric,
+    Check, Code, DPU_HEALTH, Effect, HOST_COPY, INVENTORY, NODE_HEALTH, NODE_STRESS, Presence,
+    Rule, Subject, memory_test_metric,
 };
 use crate::journal::{Device, Dpu, History, JobHistory, Nic};
 use crate::plan::Expect;
 use crate::report::{CheckResult, Finding, JudgedMetric, MetricStatus, NodeReport, Verdict};
 
 /// Findings that a passing disturbance can cause, and that are measured again before they count.
-const DOUBTFUL: [Code; 6] = [
+const DOUBTFUL: [Code; 7] = [
+    Code::SlowCompute,
     Code::LinkSlow,
     Code::LinkNarrow,
     Code::LinkDowngraded,
@@ -40,6 +45,7 @@ pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
             results.extend(header.plan.checks_on(subject).map(skip));
         }
     }
+    diagnosis::explain(history, &mut results);
     let findings =
         inventory::findings(history, results.iter().any(|result| result.status.is_some()));
     if !findings.is_empty() || header.plan.expect != Expect::default() {
@@ -63,6 +69,7 @@ pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
         devices: history.gpus.clone(),
         dpus: history.dpus.clone(),
         nics: history.nics.clone(),
+        imported: header.imported.clone(),
         overrides: header.plan.overrides.clone(),
         unavailable: nvml_error
             .map(|error| {
@@ -83,7 +90,7 @@ pub struct Doubt {
 
 pub fn doubts(history: &History, subject: Subject) -> Vec<Doubt> {
     let mut doubts = Vec::new();
-    for case in cases(history, subject) {
+    for case in cases(history, subject).filter(|case| case.gets_a_second_look()) {
         let result = case.assess();
         if result.findings.iter().any(|finding| DOUBTFUL.contains(&finding.code)) {
             let contended = |metric: &JudgedMetric| {
@@ -108,7 +115,11 @@ pub fn doubts(history: &History, subject: Subject) -> Vec<Doubt> {
 
 /// Those that have passed all that they were given so far.
 pub fn sound_gpus(history: &History) -> Vec<Device> {
-    let passes = |case: Case| case.assess().status == Some(Verdict::Pass);
+    let passes = |case: Case| match case.check.id {
+        // These go on until the run ends.
+        NODE_HEALTH | NODE_STRESS => case.assess().status != Some(Verdict::Fail),
+        _ => case.assess().status == Some(Verdict::Pass),
+    };
     let is_sound = |gpu: &&Device| {
         !history.set_aside.contains_key(&gpu.name)
             && cases(history, Subject::Gpu).filter(|case| case.name() == gpu.name).all(passes)
@@ -116,11 +127,20 @@ pub fn sound_gpus(history: &History) -> Vec<Device> {
     history.selected().filter(is_sound).cloned().collect()
 }
 
+/// Whether a burn-in may go on loading it: none of its jobs so far went wrong.
+pub fn bears_load(history: &History, device: &str) -> bool {
+    !history.set_aside.contains_key(device)
+        && history
+            .jobs_of(NODE_STRESS, device)
+            .all(|job| job.outcome.as_ref().is_none_or(Result::is_ok) && !job.saw_a_fault())
+}
+
 fn cases(history: &History, subject: Subject) -> impl Iterator<Item = Case<'_>> {
     let parts: Vec<Part> = match subject {
         Subject::Gpu => history.selected().map(Part::Gpu).collect(),
         Subject::Dpu => history.dpus.iter().map(Part::Dpu).collect(),
         Subject::Nic => history.nics.iter().map(Part::Nic).collect(),
+        Subject::Node => vec![Part::Node],
     };
     let checks = move |part| {
         history.header.plan.checks_on(subject).map(move |check| Case { history, part, check })
@@ -149,6 +169,8 @@ fn result(
         trace: None,
         queue: None,
         sweep: Vec::new(),
+        unknown: Vec::new(),
+        timeline: Vec::new(),
     }
 }
 
@@ -161,6 +183,7 @@ enum Part<'a> {
     Gpu(&'a Device),
     Dpu(&'a Dpu),
     Nic(&'a Nic),
+    Node,
 }
 
 /// One check on one device, over all its attempts.
@@ -177,6 +200,7 @@ impl<'a> Case<'a> {
             Part::Gpu(Device { name, .. })
             | Part::Dpu(Dpu { name, .. })
             | Part::Nic(Nic { name, .. }) => name,
+            Part::Node => "node",
         }
     }
 
@@ -185,6 +209,7 @@ impl<'a> Case<'a> {
             Part::Gpu(_) => Subject::Gpu,
             Part::Dpu(_) => Subject::Dpu,
             Part::Nic(_) => Subject::Nic,
+            Part::Node => Subject::Node,
         }
     }
 
@@ -220,6 +245,23 @@ impl<'a> Case<'a> {
         Finding::new(code, self.name(), message)
     }
 
+    /// The same check on each other GPU of this one's model.
+    fn peers(self) -> impl Iterator<Item = Self> {
+        let is_peer = move |gpu: &&Device| {
+            gpu.name != self.name() && self.gpu().is_some_and(|own| own.model == gpu.info.model)
+        };
+        self.history
+            .selected()
+            .filter(is_peer)
+            .map(move |gpu| Self { part: Part::Gpu(gpu), ..self })
+    }
+
+    /// No passing disturbance explains a counter, or a minute of load.
+    fn gets_a_second_look(self) -> bool {
+        let is_long = |job: &JobHistory| matches!(&job.work, Work::Stress(stress) if stress.loads.iter().map(|load| load.1).sum::<f64>() >= 60.0);
+        ![NODE_HEALTH, NODE_STRESS].contains(&self.check.id) && !self.jobs().any(is_long)
+    }
+
     fn judge(self) -> CheckResult {
         let mut result = self.assess();
         if self.dpa() == Some(&Dpa::Absent) && self.history.header.plan.expect.dpa_units.is_none() {
@@ -230,9 +272,12 @@ impl<'a> Case<'a> {
         {
             return result.skipped(&reason);
         }
+        if let Some(reason) = health::why_skipped(self, &result) {
+            return result.skipped(reason);
+        }
         // A run that was cut short may never have got to its second look.
         let looked_twice = self.jobs().any(|job| job.attempt > 1 && job.outcome.is_some());
-        if self.history.end != Some(None) && !looked_twice {
+        if self.history.end != Some(None) && !looked_twice && self.gets_a_second_look() {
             for finding in
                 result.findings.iter_mut().filter(|finding| DOUBTFUL.contains(&finding.code))
             {
@@ -253,9 +298,13 @@ impl<'a> Case<'a> {
         };
         findings.extend(dpu::health_findings(self, &metrics));
         findings.extend(net::findings(self));
+        findings.extend(health::findings(self));
+        findings.extend(load::findings(self));
         findings.extend(units::incomparable(self, &metrics));
         // A link that trained low is the cause, and its rates only the symptom.
-        if !findings.iter().any(|finding| link::is_degraded(finding.code)) {
+        if self.check.id != HOST_COPY
+            || !findings.iter().any(|finding| link::is_degraded(finding.code))
+        {
             findings.extend(metrics::findings(self, &metrics));
         }
         let explained = findings.iter().any(|finding| {
@@ -276,7 +325,14 @@ impl<'a> Case<'a> {
             trace,
             queue,
             sweep: net::sweep(self),
-            attempts: self.jobs().map(|job| job.attempt).max().unwrap_or(0),
+            unknown: health::unknown(self),
+            timeline: load::timeline(self)
+                .map(|timeline| timeline.main().points.clone())
+                .unwrap_or_default(),
+            attempts: match self.check.id {
+                NODE_HEALTH | NODE_STRESS => 1,
+                _ => self.jobs().map(|job| job.attempt).max().unwrap_or(0),
+            },
             metrics,
             link,
             host_buffer,
@@ -285,6 +341,11 @@ impl<'a> Case<'a> {
     }
 
     fn is_complete(self, metrics: &[JudgedMetric]) -> bool {
+        match self.check.id {
+            NODE_HEALTH => return health::is_complete(self),
+            NODE_STRESS if !load::saw_it_through(self) => return false,
+            _ => {}
+        }
         let chosen = |name: &str| {
             self.jobs().any(|job| match &job.work {
                 Work::Memory(memory) => {

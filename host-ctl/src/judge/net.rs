@@ -95,6 +95,15 @@ pub fn receivers_rate(history: &History, nic: &str) -> Option<f64> {
         .then(|| last.per_second(last.tally.intact))?
 }
 
+/// For a long send: half of what the receiver has managed when it could not keep up.
+pub fn safe_rate(history: &History, nic: &str) -> Option<f64> {
+    let own = cases(history, Subject::Nic).filter(|case| case.name() == nic);
+    let swamped = own
+        .flat_map(|case| accounts(case).into_values())
+        .filter(|account| account.job.is_some() && account.overrun() > 0);
+    swamped.filter_map(|account| account.per_second(account.tally.intact / 2)).reduce(f64::max)
+}
+
 /// The best of each shape. A NIC's count only once their target has found every message right.
 pub fn sweep(case: Case) -> Vec<MessageRate> {
     let (accounts, mut best) = (accounts(case), BTreeMap::new());
@@ -165,7 +174,7 @@ fn from_accounts(case: Case, name: &str) -> Option<f64> {
 
 /// The metric of this name, if it is one that is worked out from traffic.
 pub fn derived(case: Case, name: &str) -> Option<Metric> {
-    let accounted = || (!name.starts_with("puts_")).then(|| from_accounts(case, name))?;
+    let accounted = || matches!(case.part, Part::Nic(_)).then(|| from_accounts(case, name))?;
     Some(Metric {
         name: clip(name),
         value: from_sweep(case, name).or_else(accounted)?,

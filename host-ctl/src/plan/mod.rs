@@ -4,6 +4,7 @@ mod limits;
 mod select;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +15,10 @@ pub use select::select_gpus;
 use serde::{Deserialize, Serialize};
 pub use settings::Setting;
 
-use crate::catalogue::{self, CHECKS, Check, Parameter, Parameters, Subject};
+use crate::catalogue::xids::Responses;
+use crate::catalogue::{
+    self, CHECKS, Check, NODE_HEALTH, NODE_STRESS, Parameter, Parameters, Subject,
+};
 use crate::run::Task;
 use crate::{names, units};
 
@@ -22,17 +26,22 @@ const FORMAT: u32 = 1;
 const SIMULATED_TIME_SCALE: f64 = 0.02;
 const SIMULATED_REPEATS: u32 = 2;
 const SIMULATED_ARM_BYTES: u64 = 16 << 20;
+const BURN_IN_SECONDS: f64 = 24.0 * 3600.0;
 /// A check's seconds, until it is given its own or its share of `duration`.
 const UNSET: f64 = 0.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Profile {
+    /// Only node.health, which is safe beside jobs
+    Passive,
     /// Every check, briefly
     Quick,
     /// More samples, and most of the memory tests
     #[default]
     Standard,
+    /// Standard, and then hours of load on everything
+    BurnIn,
 }
 
 /// The part of a plan that the judge needs, and that a journal therefore keeps.
@@ -42,6 +51,8 @@ pub struct Terms {
     pub checks: Vec<String>,
     pub expect: Expect,
     pub limits: Limits,
+    #[serde(default)]
+    pub xids: Responses,
     /// Everything that was changed from the profile, as it was written.
     pub overrides: Vec<Setting>,
 }
@@ -76,7 +87,11 @@ const KEYS: &[(&str, Setter)] = &[
     ("profile", |_, text| parse_profile(text).map(drop)),
     ("checks", |plan, text| {
         let ids = CHECKS.each_ref().map(|check| check.id);
-        let chosen = names::choose("check", text, &ids)?;
+        let mut chosen = names::choose("check", text, &ids)?;
+        if plan.terms.profile == Profile::Passive {
+            chosen.retain(|&index| ids[index] == NODE_HEALTH);
+            ensure!(!chosen.is_empty(), "the passive profile has only {NODE_HEALTH}");
+        }
         plan.terms.checks = chosen.into_iter().map(|index| ids[index].to_owned()).collect();
         Ok(())
     }),
@@ -87,7 +102,12 @@ const KEYS: &[(&str, Setter)] = &[
         Ok(())
     }),
     ("duration", |plan, text| {
+        if plan.terms.has(NODE_STRESS) {
+            return catalogue::burn_in_seconds(text)
+                .map(|seconds| plan.parameters.burn_in.seconds = seconds);
+        }
         plan.duration = catalogue::timed_seconds(text)?;
+        plan.parameters.stress.seconds = plan.duration;
         plan.parameters.send.frames.seconds = plan.duration;
         (plan.parameters.dpa_copy.seconds, plan.parameters.dpa_compute.seconds) = (UNSET, UNSET);
         Ok(())
@@ -138,12 +158,20 @@ impl Plan {
             Some(setting) => parse_profile(&setting.value).with_context(|| setting.place())?,
             None => Profile::default(),
         };
-        let checks = CHECKS.iter().map(|check| check.id.to_owned()).collect();
+        let is_usual = |id: &&str| match profile {
+            Profile::Passive => *id == NODE_HEALTH,
+            Profile::Quick | Profile::Standard => *id != NODE_STRESS,
+            Profile::BurnIn => true,
+        };
+        let checks = CHECKS.iter().map(|check| check.id).filter(is_usual).map(Into::into).collect();
         let terms = Terms { profile, checks, ..Terms::default() };
         let mut plan =
             Self { terms, parameters: Parameters::default(), deadline: None, duration: UNSET };
         for (_, parameter) in parameters() {
             (parameter.set)(&mut plan.parameters, parameter.default(profile))?;
+        }
+        if profile == Profile::BurnIn {
+            plan.parameters.burn_in.seconds = BURN_IN_SECONDS;
         }
         if simulated {
             plan.parameters.arm_memory.bytes = SIMULATED_ARM_BYTES;
@@ -153,7 +181,10 @@ impl Plan {
             send.frames.seconds *= SIMULATED_TIME_SCALE;
             (puts.sweep.repeats, writes.sweep.repeats) = (SIMULATED_REPEATS, SIMULATED_REPEATS);
         }
-        for setting in settings {
+        // What `duration` means depends on the checks.
+        let (checks, rest): (Vec<_>, Vec<_>) =
+            settings.iter().partition(|setting| setting.is("checks"));
+        for setting in checks.into_iter().chain(rest) {
             plan.apply(setting).with_context(|| setting.place())?;
         }
         plan.share_duration();
@@ -185,6 +216,8 @@ impl Plan {
         };
         if let Some(glob) = key.strip_prefix("limits.") {
             self.terms.limits.set(glob, setting)?;
+        } else if Responses::is_key(&key) {
+            self.terms.xids.set(&key, &setting.value)?;
         } else if let Some((_, set)) = KEYS.iter().find(|(name, _)| *name == key) {
             set(self, &setting.value)?;
         } else if parameters().any(|(name, _)| is_named(&name)) {
@@ -211,9 +244,39 @@ impl Plan {
 
 impl Terms {
     pub fn checks_on(&self, subject: Subject) -> impl Iterator<Item = &'static Check> {
-        CHECKS.iter().filter(move |check| {
-            check.subjects.contains(&subject) && self.checks.iter().any(|id| id == check.id)
-        })
+        CHECKS.iter().filter(move |check| check.subjects.contains(&subject) && self.has(check.id))
+    }
+
+    pub fn has(&self, check: &str) -> bool {
+        self.checks.iter().any(|id| id == check)
+    }
+
+    /// Whether it only reads, and puts no load on anything.
+    pub fn is_passive(&self) -> bool {
+        self.checks == [NODE_HEALTH]
+    }
+
+    /// The first way in which these differ from an `earlier` run's, wherever each was written.
+    pub fn change_from(&self, earlier: &Terms) -> Option<String> {
+        let spell = |terms: &Terms| -> BTreeMap<String, String> {
+            let own = [
+                ("profile".into(), terms.profile.to_string()),
+                ("checks".into(), terms.checks.join(",")),
+            ];
+            let key = |setting: &Setting| names::plain(&setting.key).replace("parameters.", "");
+            terms
+                .overrides
+                .iter()
+                .map(|setting| (key(setting), setting.value.clone()))
+                .chain(own)
+                .collect()
+        };
+        let (now, then) = (spell(self), spell(earlier));
+        let keys = ["profile"].into_iter().chain(now.keys().chain(then.keys()).map(String::as_str));
+        let key = keys.into_iter().find(|&key| now.get(key) != then.get(key))?;
+        let [now, then] = [&now, &then]
+            .map(|all| all.get(key).map_or("not set".into(), |value| format!("`{value}`")));
+        Some(format!("`{key}` was {then}, and is now {now}"))
     }
 
     pub fn covers(&self, subject: Subject) -> bool {
@@ -223,6 +286,7 @@ impl Terms {
     /// Takes the limits of another plan in preference to these.
     pub fn adopt_limits(&mut self, other: &Terms) {
         self.limits.0.extend(other.limits.0.clone());
+        self.xids.0.extend(other.xids.0.clone());
         self.overrides.extend(other.overrides.iter().filter(|setting| setting.is_limit()).cloned());
     }
 }
@@ -230,8 +294,8 @@ impl Terms {
 impl Parameter {
     pub fn default(&self, profile: Profile) -> &'static str {
         match profile {
-            Profile::Quick => self.quick,
-            Profile::Standard => self.standard,
+            Profile::Passive | Profile::Quick => self.quick,
+            Profile::Standard | Profile::BurnIn => self.standard,
         }
     }
 }

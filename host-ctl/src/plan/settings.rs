@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 
+use crate::catalogue::xids::Responses;
 use crate::names;
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
@@ -83,7 +84,8 @@ impl Setting {
     }
 
     pub fn is_limit(&self) -> bool {
-        names::plain(&self.key).starts_with("limits.")
+        let key = names::plain(&self.key);
+        key.starts_with("limits.") || Responses::is_key(&key)
     }
 
     pub fn place(&self) -> String {

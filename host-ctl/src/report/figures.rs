@@ -54,7 +54,7 @@ pub fn figures(results: &[CheckResult], look: Look) -> Vec<String> {
             });
             let missed = figures.iter().find(|(_, metric)| metric.status == MetricStatus::Missed);
             let (device, worst) = missed.unwrap_or(&figures[0]);
-            let best = several.then(|| figures[figures.len() - 1].1.value);
+            let best = (figures.len() > 1).then(|| figures[figures.len() - 1].1.value);
             rows.push(figure(if several { device } else { "" }, worst, best, look));
         }
     }

@@ -9,10 +9,10 @@ use rackqual_shared::wire::net::{MessageRate, QueueSetup};
 use rackqual_shared::wire::{Host, Link, Placement, Spread, Step};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 pub use table::{printable, table};
-pub use text::{Look, render_text};
+pub use text::{Look, faults, render_text};
 
 use crate::catalogue::{Axis, Code, Effect};
-use crate::journal::{Device, Dpu, Nic};
+use crate::journal::{Device, Dpu, Nic, Point};
 use crate::plan::{Profile, Setting};
 use crate::units::Unit;
 
@@ -94,6 +94,8 @@ pub struct NodeReport {
     pub devices: Vec<Device>,
     pub dpus: Vec<Dpu>,
     pub nics: Vec<Nic>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<String>,
     pub overrides: Vec<Setting>,
     /// What could not be known.
     pub unavailable: Vec<String>,
@@ -124,6 +126,11 @@ pub struct CheckResult {
     pub queue: Option<QueueSetup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sweep: Vec<MessageRate>,
+    /// Signals that could not be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknown: Vec<&'static str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Point>,
 }
 
 impl CheckResult {
@@ -236,13 +243,14 @@ impl Finding {
 
 impl Serialize for Finding {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut finding = serializer.serialize_struct("Finding", 6)?;
+        let mut finding = serializer.serialize_struct("Finding", 7)?;
         finding.serialize_field("code", &self.code)?;
         finding.serialize_field("severity", self.code.effect().severity())?;
         finding.serialize_field("device", &self.device)?;
         finding.serialize_field("message", &self.message)?;
         finding.serialize_field("action", self.code.action())?;
         finding.serialize_field("layer", &self.layer)?;
+        finding.serialize_field("cause", self.code.cause())?;
         finding.end()
     }
 }

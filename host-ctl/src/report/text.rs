@@ -46,7 +46,7 @@ pub fn render_text(report: &Report, look: Look) -> String {
             statuses(|name| node.devices.iter().any(|gpu| gpu.name == name), results, look),
             statuses(|name| node.dpus.iter().any(|dpu| dpu.name == name), results, look),
             statuses(|name| node.nics.iter().any(|nic| nic.name == name), results, look),
-            skips(results),
+            [skips(results), unknowns(results)].concat(),
             verdict(node, results, look),
         ]);
     }
@@ -68,14 +68,17 @@ fn simulated(is_simulated: bool) -> &'static str {
 }
 
 fn heading(node: &NodeReport) -> Vec<String> {
-    let mut lines = vec![format!(
-        "Node {}{}, profile {}, seed {}, started {}",
-        node.name,
-        simulated(node.simulated),
-        node.profile,
-        node.seed,
-        node.started
-    )];
+    let mut lines = vec![match &node.imported {
+        Some(source) => format!("Node {}, judged only by the kernel log {source}", node.name),
+        None => format!(
+            "Node {}{}, profile {}, seed {}, started {}",
+            node.name,
+            simulated(node.simulated),
+            node.profile,
+            node.seed,
+            node.started
+        ),
+    }];
     lines.extend(node.host.iter().map(|host| {
         let driver = host.driver_version.as_deref().unwrap_or("unknown");
         let (major, minor) = (host.cuda_version / 1000, host.cuda_version % 1000 / 10);
@@ -181,6 +184,19 @@ fn skips(results: &[CheckResult]) -> Vec<String> {
         .collect()
 }
 
+/// Devices that lack the same signals share a line.
+fn unknowns(results: &[CheckResult]) -> Vec<String> {
+    let lacking: Vec<&CheckResult> = results
+        .iter()
+        .filter(|result| !result.unknown.is_empty() && result.status.is_some())
+        .collect();
+    let line = |group: &[&CheckResult]| {
+        let devices: Vec<&str> = group.iter().map(|result| &*result.device).collect();
+        printable(&format!("Unknown on {}: {}", devices.join(", "), group[0].unknown.join(", ")))
+    };
+    lacking.chunk_by(|a, b| a.unknown == b.unknown).map(line).collect()
+}
+
 fn verdict(node: &NodeReport, results: &[CheckResult], look: Look) -> Vec<String> {
     let passed = results.iter().filter(|result| result.status == Some(Verdict::Pass)).count();
     let mut lines = vec![format!(
@@ -207,7 +223,7 @@ fn verdict(node: &NodeReport, results: &[CheckResult], look: Look) -> Vec<String
 
 /// One line a fault, the gravest first: a part's fault counts once however many checks met it,
 /// and parts with the very same finding share a line.
-fn faults(results: &[CheckResult]) -> Vec<(&Finding, Vec<&str>)> {
+pub fn faults(results: &[CheckResult]) -> Vec<(&Finding, Vec<&str>)> {
     let mut faults: Vec<(&Finding, Vec<&str>)> = Vec::new();
     for finding in results.iter().flat_map(|result| &result.findings) {
         let same_code = |first: &Finding| first.code == finding.code;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rackqual_shared::link::{Client, Identity, Incoming, LEASE_RENEWAL, LinkError, Stream};
 use rackqual_shared::wire::agent::{Listening, Reason, Request, Response};
-use rackqual_shared::wire::{Failure, FailureKind, Job};
+use rackqual_shared::wire::{Failure, FailureKind, Job, Work};
 use rackqual_shared::worker::{Patience, Worker};
 use tokio::runtime::Runtime;
 use tokio::time::sleep;
@@ -26,8 +26,8 @@ const AGENT_GRACE: Duration = Duration::from_secs(15);
 const MOST_OBSERVATIONS: usize = 5000;
 
 /// The work on one device, which may take two agents.
-pub struct Caller<'a> {
-    pub scene: &'a Scene<'a>,
+pub struct Caller<'a, 'b> {
+    pub scene: &'a Scene<'b>,
     pub name: &'a str,
     /// Of its progress bar.
     pub lane: usize,
@@ -51,10 +51,10 @@ impl From<LinkError> for Halt {
 /// What to do with an agent, and with the keys that it was called with.
 type Business<'a> = &'a mut dyn FnMut(&Client, &Credentials) -> Result<(), Halt>;
 
-impl<'a> Caller<'a> {
+impl<'a, 'b> Caller<'a, 'b> {
     /// Sets the device aside if `work` halts.
     pub fn execute(
-        scene: &'a Scene<'a>,
+        scene: &'a Scene<'b>,
         name: &'a str,
         lane: usize,
         credentials: Option<&'a Credentials>,
@@ -136,6 +136,13 @@ impl<'a> Caller<'a> {
 
     /// One job, or the two ends of some traffic. When one fails, the other is cancelled.
     pub fn run(&self, ends: &[(&Client, Task)]) -> Result<(), Halt> {
+        // Counters are read afresh in every sitting.
+        let is_done = |(_, task): &(_, Task)| {
+            task.work != Work::DpuSignals && self.scene.journal().history.has_run(self.name, task)
+        };
+        if ends.iter().all(is_done) {
+            return Ok(());
+        }
         let start = |(_, task): &(_, Task)| self.scene.journal().start(self.name, task);
         let jobs: Vec<(usize, Job)> = ends.iter().map(start).collect();
         self.scene.journal().sync();

@@ -10,6 +10,7 @@ use crate::catalogue::{Check, DPU_HEALTH, Subject};
 use crate::dpu::Credentials;
 use crate::journal::{Contact, Event};
 use crate::judge;
+use crate::plan::Plan;
 
 pub fn qualify(caller: &Caller, client: &Client, credentials: &Credentials) -> Result<(), Halt> {
     let (scene, info) = (caller.scene, caller.wait(client.inventory())?);
@@ -20,14 +21,32 @@ pub fn qualify(caller: &Caller, client: &Client, credentials: &Credentials) -> R
         clock_skew_seconds: client.clock_skew_seconds,
         info: info.clone(),
     };
-    scene.journal().record(Event::Contact { device: caller.name.into(), contact });
+    let known = scene
+        .journal()
+        .history
+        .dpus
+        .iter()
+        .find(|dpu| dpu.name == caller.name)
+        .and_then(|dpu| dpu.contact.clone());
+    match known {
+        None => scene.journal().record(Event::Contact { device: caller.name.into(), contact }),
+        Some(known) if known.info.serial == info.serial => {}
+        Some(known) => {
+            let [then, now] =
+                [&known.info, &info].map(|info| info.serial.as_deref().unwrap_or("unknown"));
+            scene.stop.because(format!(
+                "it cannot be resumed: the serial of {} was {then}, and is now {now}",
+                caller.name
+            ));
+            return Err(Halt::Stopped);
+        }
+    }
 
     let plan = scene.plan;
     let tasks = |check: &'static Check, attempt| {
         plan.tasks(check, attempt).filter(|task| applies(&task.work, &info))
     };
-    let health = plan.terms.checks_on(Subject::Dpu).find(|check| check.id == DPU_HEALTH);
-    let signals = health.map(|check| Task { check, work: Work::DpuSignals, attempt: 1 });
+    let signals = signals(plan);
     let run = |task: Task| caller.run(&[(client, task)]);
 
     signals
@@ -45,6 +64,12 @@ pub fn qualify(caller: &Caller, client: &Client, credentials: &Credentials) -> R
         doubts.iter().flat_map(|doubt| tasks(doubt.check, attempt)).try_for_each(run)?;
     }
     signals.map_or(Ok(()), run)
+}
+
+/// A reading of its counters, if the plan asks for them.
+pub fn signals(plan: &Plan) -> Option<Task> {
+    let health = plan.terms.checks_on(Subject::Dpu).find(|check| check.id == DPU_HEALTH);
+    health.map(|check| Task { check, work: Work::DpuSignals, attempt: 1 })
 }
 
 /// The judge gives the reason for what is left out.

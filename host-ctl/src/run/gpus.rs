@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rackqual_shared::wire::{Command, HostBuffer, Reply, Unavailable, Users, Work, clip};
+use rackqual_shared::wire::{Command, Host, HostBuffer, Reply, Unavailable, Users, Work, clip};
 
 use super::pool::{News, Pool, WorkerId};
 use super::schedule::{Need, Task};
 use super::supervisor::Supervisor;
 use super::{RETRY_PAUSES, Run, START_UP_DEADLINES, Scene};
 use crate::catalogue::{HOST_COPY, MESSAGE_RATE, Subject};
-use crate::journal::{Device, Event, Journal, SetAside};
+use crate::journal::{Device, SetAside};
 use crate::judge::{self, Doubt};
 use crate::names::gpu_label;
 use crate::plan::select_gpus;
@@ -21,24 +21,21 @@ const IDLE_MEMORY_BYTES: u64 = 256 << 20;
 
 pub enum Discovery {
     /// With the worker that found them, which has already started the driver.
-    Found(WorkerId),
-    Nothing,
+    Found(WorkerId, Host, Vec<Device>),
+    Unavailable(Unavailable),
+    NotNeeded,
     Stopped(String),
 }
 
-/// Records what it finds. An error is a selector that matches nothing.
-pub fn discover(
-    run: &Run,
-    pool: &mut Pool,
-    journal: &mut Journal,
-    deadline: Duration,
-) -> Result<Discovery> {
+/// An error is a selector that matches nothing.
+pub fn discover(run: &Run, pool: &mut Pool, deadline: Duration) -> Result<Discovery> {
     let deadline = deadline * START_UP_DEADLINES;
     let worker = match pool.spawn() {
         Ok(worker) => worker,
         Err(error) => return Ok(Discovery::Stopped(format!("cannot start a worker: {error}"))),
     };
-    pool.send(worker, &Command::Discover);
+    let passive = run.plan.terms.is_passive();
+    pool.send(worker, if passive { &Command::Survey } else { &Command::Discover });
     let mut gpus = Vec::new();
     let found = loop {
         if let Some(reason) = run.stop.reason() {
@@ -65,23 +62,22 @@ pub fn discover(
                 selected: chosen.contains(&index),
                 info,
             };
-            journal.record(Event::Inventory {
-                host,
-                gpus: gpus.into_iter().enumerate().map(device).collect(),
-            });
-            Ok(Discovery::Found(worker))
+            Ok(Discovery::Found(worker, host, gpus.into_iter().enumerate().map(device).collect()))
         }
-        Err(reason) => {
-            journal.record(Event::Unavailable { reason });
-            Ok(Discovery::Nothing)
-        }
+        Err(reason) => Ok(Discovery::Unavailable(reason)),
     }
 }
 
-/// An error says why it stopped early.
-pub fn measure(scene: &Scene, pool: &mut Pool, spare: WorkerId, force: bool) -> Result<(), String> {
+/// `devices` are as they were just found. An error says why it stopped early.
+pub fn measure(
+    scene: &Scene,
+    pool: &mut Pool,
+    spare: WorkerId,
+    devices: &[Device],
+    force: bool,
+) -> Result<(), String> {
     let plan = scene.plan;
-    let chosen = |id| plan.terms.checks_on(Subject::Gpu).any(|check| check.id == id);
+    let chosen = |id| plan.terms.has(id);
     let host_buffer = if chosen(HOST_COPY) {
         plan.parameters.host_buffer
     } else if chosen(MESSAGE_RATE) {
@@ -89,13 +85,13 @@ pub fn measure(scene: &Scene, pool: &mut Pool, spare: WorkerId, force: bool) -> 
     } else {
         HostBuffer::Minimal
     };
-    let mut supervisor = Supervisor::new(scene, pool, spare, host_buffer);
+    let mut supervisor = Supervisor::new(scene, pool, Some(spare), host_buffer);
     let tasks = |attempt| {
         let all =
             plan.terms.checks_on(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt));
         all.filter(|task| !matches!(task.work, Work::Writes(_)))
     };
-    let devices = supervisor.devices();
+    let devices: Vec<&Device> = devices.iter().filter(|device| device.selected).collect();
     for (gpu, device) in devices.iter().enumerate() {
         let busy = |users: &Users| users.processes > 0 || users.memory_bytes > IDLE_MEMORY_BYTES;
         if let Some(users) = device.info.users.filter(|users| busy(users) && !force) {

@@ -1,11 +1,14 @@
 //! Carrying out a plan. This process holds the deadlines and the journal, and never loads a driver.
 
 mod agent;
+mod burn_in;
 mod dpu;
+mod examiner;
 mod gpus;
 mod nic;
 mod pool;
 mod progress;
+mod resume;
 mod schedule;
 mod stop;
 mod supervisor;
@@ -16,10 +19,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use pool::Pool;
+pub use resume::same_plan;
 pub use schedule::{Task, share_host_path};
 pub use stop::Stop;
 
 use self::agent::Caller;
+use self::examiner::{BOOT, Examiner};
 use self::gpus::Discovery;
 use self::progress::Progress;
 use crate::catalogue::Subject;
@@ -76,15 +81,34 @@ impl Run<'_> {
         let deadline = self.plan.deadline.unwrap_or(usual);
         let wants_gpus = self.plan.terms.covers(Subject::Gpu)
             || self.nics.iter().any(|path| !path.from.route.is_remote());
-        let discovery = if wants_gpus {
-            gpus::discover(self, pool, journal, deadline)?
-        } else {
-            Discovery::Nothing
+        let mut examiner = Examiner { pool: pool.sibling(), worker: None };
+        let passive = self.plan.terms.is_passive();
+        let discovery = match wants_gpus {
+            true => {
+                gpus::discover(self, if passive { &mut examiner.pool } else { pool }, deadline)?
+            }
+            false => Discovery::NotNeeded,
         };
-        journal.record(Event::Survey(self.survey.clone()));
+        resume::same_parts(&journal.history, &discovery, &self.survey)?;
+        journal.resume(BOOT.clone());
+        match &discovery {
+            Discovery::Found(worker, host, gpus) => {
+                examiner.worker = passive.then_some(*worker);
+                if journal.history.host.is_none() {
+                    journal.record(Event::Inventory { host: host.clone(), gpus: gpus.clone() });
+                }
+            }
+            Discovery::Unavailable(reason) => {
+                journal.record(Event::Unavailable { reason: reason.clone() })
+            }
+            Discovery::NotNeeded | Discovery::Stopped(_) => {}
+        }
+        if journal.history.survey.is_none() {
+            journal.record(Event::Survey(Survey { boot: BOOT.clone(), ..self.survey.clone() }));
+        }
         let stopped = match discovery {
             Discovery::Stopped(reason) => Some(reason),
-            discovery => self.measure(pool, journal, deadline, &discovery),
+            discovery => self.measure(pool, &mut examiner, journal, deadline, &discovery),
         };
         pool.stop_all();
         journal.end(stopped);
@@ -95,6 +119,7 @@ impl Run<'_> {
     fn measure(
         &self,
         pool: &mut Pool,
+        examiner: &mut Examiner,
         journal: &mut Journal,
         deadline: Duration,
         discovery: &Discovery,
@@ -111,6 +136,10 @@ impl Run<'_> {
             stop: &self.stop,
             journal: Mutex::new(journal),
         };
+        examiner.read(scene);
+        if self.plan.terms.is_passive() {
+            return scene.reason_to_stop();
+        }
         let stopped = thread::scope(|scope| {
             for ((lane, name), target) in (gpus.len()..).zip(&dpus).zip(&self.dpus) {
                 let work = move || {
@@ -124,8 +153,8 @@ impl Run<'_> {
                     return Some(format!("cannot start a thread: {error}"));
                 }
             }
-            let &Discovery::Found(spare) = discovery else { return None };
-            let stopped = gpus::measure(scene, pool, spare, self.force).err();
+            let Discovery::Found(spare, _, devices) = discovery else { return None };
+            let stopped = gpus::measure(scene, pool, *spare, devices, self.force).err();
             // The GPUs are free while the DPUs go on.
             pool.stop_all();
             stopped
@@ -137,6 +166,13 @@ impl Run<'_> {
                     nic::qualify(caller, path)
                 });
             }
+        }
+        let stopped = stopped
+            .or_else(|| scene.reason_to_stop())
+            .or_else(|| burn_in::carry_out(self, scene, pool, examiner).err());
+        pool.stop_all();
+        if stopped.is_none() {
+            examiner.read(scene);
         }
         stopped.or_else(|| scene.reason_to_stop())
     }

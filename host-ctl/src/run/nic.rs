@@ -18,16 +18,32 @@ use crate::judge;
 const PACED_TRIES: u32 = 3;
 
 pub fn qualify(caller: &Caller, path: &Path) -> Result<(), Halt> {
+    with_traffic(caller, path, &|traffic| traffic.measure())
+}
+
+/// A burn-in's frames, at a pace at which the receiver can check them all.
+pub fn load(caller: &Caller, path: &Path, task: &Task) -> Result<(), Halt> {
+    let pace = judge::safe_rate(&caller.scene.journal().history, caller.name);
+    with_traffic(caller, path, &|traffic| traffic.run_task(task.clone(), pace))
+}
+
+fn with_traffic(
+    caller: &Caller,
+    path: &Path,
+    work: &dyn Fn(&Traffic) -> Result<(), Halt>,
+) -> Result<(), Halt> {
     caller.with_agent(&path.from.route, &mut |sender, _| {
         caller.with_agent(&path.to.route, &mut |receiver, _| {
             let ports = Ports {
                 sender: caller.wait(sender.port(&path.from.port))?,
                 receiver: caller.wait(receiver.port(&path.to.port))?,
             };
-            caller
-                .scene
-                .journal()
-                .record(Event::Ports { device: caller.name.into(), ports: ports.clone() });
+            let mut journal = caller.scene.journal();
+            if journal.history.nics.iter().any(|nic| nic.name == caller.name && nic.ports.is_none())
+            {
+                journal.record(Event::Ports { device: caller.name.into(), ports: ports.clone() });
+            }
+            drop(journal);
             let gpu = match path.from.route {
                 Route::Remote(_) => path.remote_gpu.as_ref().map(clip),
                 Route::Own(_) => {
@@ -38,7 +54,7 @@ pub fn qualify(caller: &Caller, path: &Path) -> Result<(), Halt> {
                     )
                 }
             };
-            Traffic { caller, agents: [sender, receiver], ports, gpu }.measure()
+            work(&Traffic { caller, agents: [sender, receiver], ports, gpu })
         })
     })
 }
@@ -53,7 +69,7 @@ fn nearest(gpus: &[Device], port: &PortInfo) -> Option<Name> {
 }
 
 struct Traffic<'a, 'b> {
-    caller: &'a Caller<'b>,
+    caller: &'a Caller<'a, 'b>,
     agents: [&'a Client; 2],
     ports: Ports,
     gpu: Option<Name>,
@@ -85,41 +101,42 @@ impl Traffic<'_, '_> {
     }
 
     fn run(&self, check: &'static Check, attempt: u32, pace: Option<f64>) -> Result<(), Halt> {
+        self.caller.scene.plan.tasks(check, attempt).try_for_each(|task| self.run_task(task, pace))
+    }
+
+    fn run_task(&self, Task { check, work, attempt }: Task, pace: Option<f64>) -> Result<(), Halt> {
         let Ports { sender, receiver } = &self.ports;
         let source =
             |asked: Source| Source { gpu: self.gpu.clone(), port: sender.name.clone(), ..asked };
-        for task in self.caller.scene.plan.tasks(check, attempt) {
-            let ends = match task.work {
-                Work::Send(job) => {
-                    let [source_mac, destination_mac] =
-                        [sender, receiver].map(|port| port.mac.clone().unwrap_or_default());
-                    let frames = Frames { source_mac, destination_mac, ..job.frames };
-                    let most = [job.most_per_second, pace, self.slower_port(&frames)]
-                        .into_iter()
-                        .flatten()
-                        .reduce(f64::min);
-                    let most_per_second = most
-                        .map(|rate| rate.clamp(*Send::PER_SECOND.start(), *Send::PER_SECOND.end()));
-                    [
-                        Work::Send(Send {
-                            source: source(job.source),
-                            frames: frames.clone(),
-                            most_per_second,
-                            ..job
-                        }),
-                        Work::Receive(Receive { port: receiver.name.clone(), frames }),
-                    ]
-                }
-                Work::Writes(job) => [
-                    Work::Writes(Writes { source: source(job.source), ..job }),
-                    Work::WriteTarget(receiver.name.clone()),
-                ],
-                _ => continue,
-            };
-            let [first, second] = ends.map(|work| Task { check, work, attempt });
-            self.caller.run(&[(self.agents[0], first), (self.agents[1], second)])?;
-        }
-        Ok(())
+        let ends = match work {
+            Work::Send(job) => {
+                let [source_mac, destination_mac] =
+                    [sender, receiver].map(|port| port.mac.clone().unwrap_or_default());
+                let frames = Frames { source_mac, destination_mac, ..job.frames };
+                let most = [job.most_per_second, pace, self.slower_port(&frames)]
+                    .into_iter()
+                    .flatten()
+                    .reduce(f64::min);
+                let most_per_second =
+                    most.map(|rate| rate.clamp(*Send::PER_SECOND.start(), *Send::PER_SECOND.end()));
+                [
+                    Work::Send(Send {
+                        source: source(job.source),
+                        frames: frames.clone(),
+                        most_per_second,
+                        ..job
+                    }),
+                    Work::Receive(Receive { port: receiver.name.clone(), frames }),
+                ]
+            }
+            Work::Writes(job) => [
+                Work::Writes(Writes { source: source(job.source), ..job }),
+                Work::WriteTarget(receiver.name.clone()),
+            ],
+            _ => return Ok(()),
+        };
+        let [first, second] = ends.map(|work| Task { check, work, attempt });
+        self.caller.run(&[(self.agents[0], first), (self.agents[1], second)])
     }
 
     /// A switch would drop what a slower port cannot take, through no fault of the NIC.

@@ -54,6 +54,11 @@ impl Pool {
         }
     }
 
+    /// Another of the same workers, with an inbox of its own.
+    pub fn sibling(&self) -> Self {
+        Self::new(self.arguments.clone())
+    }
+
     pub fn spawn(&mut self) -> io::Result<WorkerId> {
         self.started += 1;
         let (id, sender) = (WorkerId(self.started), self.sender.clone());

@@ -5,6 +5,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use rackqual_shared::wire::{Failure, Work};
 
 use super::schedule::Task;
+use crate::catalogue::NODE_STRESS;
 use crate::output::note;
 use crate::report::printable;
 
@@ -70,7 +71,8 @@ impl Progress {
         let (name, title) = (&self.names[lane], title(task));
         match failure {
             Some(failure) => self.say(&format!("{name} {title} stopped: {failure}")),
-            None if self.live.is_none() => {
+            // A burn-in has a line for each phase instead.
+            None if self.live.is_none() && task.check.id != NODE_STRESS => {
                 note(format_args!("{name} {title} measured in {seconds:.2} s"))
             }
             None => {}
@@ -109,6 +111,12 @@ fn title(task: &Task) -> String {
         Work::PeerPuts(..) => " (to a peer)",
         _ => "",
     };
-    let again = if task.attempt > 1 { format!(", try {}", task.attempt) } else { String::new() };
+    let again = if task.check.id == NODE_STRESS {
+        format!(", phase {}", task.attempt)
+    } else if task.attempt > 1 {
+        format!(", try {}", task.attempt)
+    } else {
+        String::new()
+    };
     format!("{}{part}{again}", task.check.id)
 }

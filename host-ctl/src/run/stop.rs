@@ -1,7 +1,7 @@
 //! Ctrl-C and its like.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
@@ -9,8 +9,12 @@ use signal_hook::flag;
 
 use crate::report::Verdict;
 
-/// Whether the user has asked the run to end.
-pub struct Stop(Arc<AtomicBool>);
+/// Whether the run is to end early.
+#[derive(Clone)]
+pub struct Stop {
+    asked: Arc<AtomicBool>,
+    refusal: Arc<OnceLock<String>>,
+}
 
 impl Stop {
     pub fn on_signals() -> Result<Self> {
@@ -26,10 +30,15 @@ impl Stop {
         }
         // With a handler, a file size limit is an error like a full disk, and not a kill.
         flag::register(SIGXFSZ, Arc::default())?;
-        Ok(Self(asked))
+        Ok(Self { asked, refusal: Arc::default() })
     }
 
     pub fn reason(&self) -> Option<String> {
-        self.0.load(Ordering::Relaxed).then(|| "it was interrupted".into())
+        let asked = self.asked.load(Ordering::Relaxed).then(|| "it was interrupted".into());
+        asked.or_else(|| self.refusal.get().cloned())
+    }
+
+    pub fn because(&self, reason: String) {
+        self.refusal.get_or_init(|| reason);
     }
 }

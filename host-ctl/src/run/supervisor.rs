@@ -11,6 +11,7 @@ use super::pool::{News, Pool, WorkerId};
 use super::schedule::{Need, Schedule, Task};
 use super::{START_UP_DEADLINES, Scene};
 use crate::journal::{Device, Event, SetAside};
+use crate::workloads::LOADING_CUBLAS;
 
 /// A GPU that hangs again under a new worker is not going to recover.
 const MOST_HANGS: u32 = 2;
@@ -57,18 +58,22 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     pub fn new(
         scene: &'a Scene<'b>,
         pool: &'a mut Pool,
-        spare: WorkerId,
+        mut spare: Option<WorkerId>,
         host_buffer: HostBuffer,
     ) -> Self {
-        let mut spare = Some(spare);
+        let journal = scene.journal();
         let slot = |device: &Device| Slot {
             device: device.clone(),
             worker: spare.take(),
-            state: State::Closed,
+            state: if journal.history.set_aside.contains_key(&device.name) {
+                State::SetAside
+            } else {
+                State::Closed
+            },
             last_heard: Duration::ZERO,
             hangs: 0,
         };
-        let slots: Vec<Slot> = scene.journal().history.selected().map(slot).collect();
+        let slots: Vec<Slot> = journal.history.selected().map(slot).collect();
         Self {
             schedule: Schedule::new(slots.iter().map(|slot| slot.device.info.numa_node)),
             scene,
@@ -78,12 +83,11 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         }
     }
 
-    pub fn devices(&self) -> Vec<Device> {
-        self.slots.iter().map(|slot| slot.device.clone()).collect()
-    }
-
     pub fn add(&mut self, gpu: usize, task: Task) {
-        if !matches!(self.slots[gpu].state, State::SetAside) {
+        let slot = &self.slots[gpu];
+        if !matches!(slot.state, State::SetAside)
+            && !self.scene.journal().history.has_run(&slot.device.name, &task)
+        {
             self.schedule.add(gpu, task);
         }
     }
@@ -249,6 +253,12 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             let failure = match &slot.state {
                 State::Opening if silence > self.scene.deadline * START_UP_DEADLINES => {
                     Failure::software(format_args!("the driver gave no answer in {seconds} s"))
+                }
+                State::Running(Running { step, .. }) if step == LOADING_CUBLAS => {
+                    if silence <= self.scene.deadline * START_UP_DEADLINES {
+                        continue;
+                    }
+                    Failure::software(format_args!("cuBLAS did not load in {seconds} s"))
                 }
                 State::Running(Running { arrived: None, step, .. })
                     if silence > self.scene.deadline =>

@@ -39,6 +39,30 @@ pub enum FaultKind {
     NoContext,
     /// One put of each round is never stored (fail)
     PutLost,
+    /// The driver still lists the GPU, and cannot reach it (fail)
+    OffBus,
+    /// Memory has errors that ECC cannot correct (fail)
+    EccUncorrectable,
+    /// A bad row is waiting for a reset (fail)
+    RemapPending,
+    /// A bad row could not be replaced (fail)
+    RemapFailed,
+    /// Under load it reaches 87 °C, and loses 30% of its clock (fail)
+    ThermalThrottle,
+    /// The host link sends many packets again, and carries 55% of its rate (fail)
+    PcieReplays,
+    /// It computes at 35% of its rate, with no reason given (fail)
+    SlowCompute,
+    /// One SM gives wrong sums, but only under load (fail)
+    WrongUnderLoad,
+    /// One copy in 20 across the host link takes ten times as long (pass, with a warning)
+    LinkStalls,
+    /// Under load it passes 90 °C (fail)
+    Overheat,
+    /// It loses a quarter of its rate after 3 s of load (fail)
+    ComputeFade,
+    /// Its power limit is set to half, and it computes more slowly (inconclusive)
+    PowerCapped,
     /// One execution unit takes two and a half times as long (fail)
     EuSlow,
     /// One execution unit never runs (fail)
@@ -81,6 +105,7 @@ impl FaultKind {
             Subject::Gpu => (0..GPUS).map(gpu_label).collect(),
             Subject::Dpu => vec![dpu_label(0)],
             Subject::Nic => vec![nic_label(0)],
+            Subject::Node => vec!["node".into()],
         }
     }
 
@@ -90,6 +115,7 @@ impl FaultKind {
             let value = kind.to_possible_value()?;
             let on = match kind.subject() {
                 Subject::Gpu => "a GPU",
+                Subject::Node => "node",
                 Subject::Dpu => "dpu0",
                 Subject::Nic => "nic0",
             };

@@ -1,13 +1,16 @@
 //! A simulated GPU's operations, with the times that an H100 would take.
 
+use rackqual_gpu::pattern::{Pattern, Shape};
 use rackqual_gpu::{
-    Answers, Buffer, Chase, Engine, Gpu, Mismatch, Op, Outcome, Puts, Result, Span, Transfer, Turn,
+    Answers, Buffer, Chase, Engine, Gpu, Loaded, Mismatch, Op, Outcome, Puts, Result, Slice, Span,
+    Transfer, Turn, Unit, Wrong,
 };
 use rackqual_shared::wire::{GpuInfo, Link, Placement};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::load::Chip;
 use super::memory::Memory;
 use super::{FaultKind, LINK};
 
@@ -22,6 +25,8 @@ pub struct SimulatedGpu {
     wrong_sm: Option<u32>,
     clock: f64,
     warm_ups: u32,
+    crossings: u32,
+    chip: Chip,
 }
 
 impl SimulatedGpu {
@@ -31,6 +36,8 @@ impl SimulatedGpu {
         Self {
             wrong_sm: faults.contains(&FaultKind::WrongAnswer).then_some(sm),
             memory: Memory::new(&faults, &mut random),
+            chip: Chip::new(sm, &mut random),
+            crossings: 0,
             info,
             faults,
             random,
@@ -64,7 +71,15 @@ impl SimulatedGpu {
         let slow =
             self.has(FaultKind::SlowLink) || self.has(FaultKind::LinkDip) && self.warm_ups == 1;
         let rate = self.link().bytes_per_second() * efficiency * if slow { 0.45 } else { 1.0 };
-        self.noisy(bytes as f64 / rate, 0.02)
+        self.crossings = self.crossings.wrapping_add(1);
+        let delays = [
+            (self.has(FaultKind::PcieReplays), 1.0 / 0.55),
+            (self.has(FaultKind::LinkStalls) && self.crossings.is_multiple_of(20), 10.0),
+            // The host has other things to do.
+            (self.random.random_ratio(1, 100), 1.6),
+        ];
+        let delay: f64 = delays.iter().filter(|row| row.0).map(|row| row.1).product();
+        self.noisy(bytes as f64 / rate * delay, 0.02)
     }
 
     fn memory_seconds(&mut self, traffic: u64, efficiency: f64) -> f64 {
@@ -245,6 +260,37 @@ impl Gpu for SimulatedGpu {
             + self.noisy(f64::from(puts.windows) * (quiet + f64::from(puts.window) * 4e-9), 0.02);
         self.clock += seconds;
         Ok(vec![(0.0, seconds); puts.blocks as usize])
+    }
+
+    /// It moves real bytes through each relay and reads one page, and works out the rest.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a count of bytes")]
+    fn stress(&mut self, slice: &Slice) -> Result<Option<Loaded>> {
+        const PAGE: u64 = 4096;
+        self.launch();
+        let mut loaded = self.chip.run(slice, self.info.sm_count, &self.faults, &mut self.random);
+        for &[first, host, last] in slice.relays {
+            self.copy(Engine::Driver, Transfer { from: first, to: host })?;
+            self.copy(Engine::Sm, Transfer { from: host, to: last })?;
+            loaded.link_bytes += (loaded.seconds / self.link_seconds(1, 0.6)) as u64;
+        }
+        let offset = self.random.random_range(0..slice.memory.bytes / PAGE) * PAGE;
+        let pattern = Pattern::from(Shape::Random { key: slice.key }).skip(offset);
+        let found = pattern.compare(self.memory.read(slice.memory.part(offset, PAGE))?);
+        let wrong = |found: Mismatch| Wrong {
+            unit: Unit::Hbm,
+            sm: Some(0),
+            count: found.words,
+            expected: 0.0,
+            observed: found.bits.count_ones().into(),
+        };
+        loaded.wrong.extend(found.map(wrong));
+        self.clock += loaded.seconds;
+        Ok(Some(loaded))
+    }
+
+    fn stall(&mut self, time: std::time::Duration) -> Result<()> {
+        std::thread::sleep(time);
+        Ok(())
     }
 
     fn give_back_memory(&mut self) {

@@ -8,13 +8,15 @@
 pub mod dpu;
 mod faults;
 mod gpu;
+mod health;
+mod load;
 mod memory;
 pub mod nic;
 
 pub use faults::{Fault, FaultKind};
 use rackqual_gpu::{Gpu, Node, Result};
 use rackqual_shared::wire::{
-    Failure, GpuInfo, Host, HostBuffer, Link, Port, Unavailable, Users, clip,
+    Failure, GpuInfo, Host, HostBuffer, Link, Port, Sign, Unavailable, Users, clip,
 };
 
 use crate::catalogue::Subject;
@@ -35,6 +37,10 @@ impl SimulatedNode {
             .filter(|fault| fault.index == index && fault.kind.subject() == Subject::Gpu)
             .map(|fault| fault.kind)
             .collect()
+    }
+
+    fn seed_of(&self, index: usize) -> u64 {
+        self.seed.wrapping_mul(GPUS as u64).wrapping_add(index as u64)
     }
 
     fn describe(&self, index: usize) -> GpuInfo {
@@ -70,6 +76,30 @@ impl Node for SimulatedNode {
         Ok((host, (0..GPUS).map(|index| self.describe(index)).collect()))
     }
 
+    fn survey(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
+        self.discover()
+    }
+
+    fn examine_gpu(&self, pci_address: &str, turn: u32) -> Vec<Sign> {
+        let index = (0..GPUS).find(|&index| self.describe(index).pci_address == pci_address);
+        index
+            .map(|index| {
+                health::of_gpu(
+                    &self.describe(index),
+                    &self.faults_on(index),
+                    self.seed_of(index),
+                    turn,
+                )
+            })
+            .unwrap_or_default()
+    }
+
+    fn examine_node(&self, from_line: u64, _: u32) -> Vec<Sign> {
+        let gpus: Vec<_> =
+            (0..GPUS).map(|index| (self.describe(index), self.faults_on(index))).collect();
+        health::of_node(&gpus, self.seed, from_line)
+    }
+
     fn open(&self, uuid: &str, _scaled_down: HostBuffer) -> Result<Box<dyn Gpu>> {
         let index = (0..GPUS)
             .find(|&index| self.describe(index).uuid == uuid)
@@ -78,7 +108,9 @@ impl Node for SimulatedNode {
         if faults.contains(&FaultKind::NoContext) {
             return Err(Failure::software("creating a context: the device is busy or unavailable"));
         }
-        let seed = self.seed.wrapping_mul(GPUS as u64).wrapping_add(index as u64);
-        Ok(Box::new(gpu::SimulatedGpu::new(self.describe(index), faults, seed)))
+        if faults.contains(&FaultKind::OffBus) {
+            return Err(Failure::software("creating a context: unknown error"));
+        }
+        Ok(Box::new(gpu::SimulatedGpu::new(self.describe(index), faults, self.seed_of(index))))
     }
 }

@@ -1,8 +1,5 @@
 //! `gpu.memory`: pattern tests over all free memory, each step one traversal at the full rate.
 
-use std::thread;
-use std::time::Duration;
-
 use rackqual_gpu::pattern::{CELL_BYTES, Pattern, Shape};
 use rackqual_gpu::{Engine, Op, Result, Span, Sweep, Transfer, Writes};
 use rackqual_shared::wire::{Failure, FailureKind, MemoryTest, Observation, jobs};
@@ -76,7 +73,7 @@ fn run_test(
     for step in steps(test, span, bench.random.random()) {
         bench.progress(test.name(), done)?;
         let Step::Run(op) = step else {
-            fade(bench, fade_seconds, done)?;
+            bench.wait("bit-fade", fade_seconds, done)?;
             continue;
         };
         let outcomes = bench.gpu.run_in_order(&[op])?;
@@ -94,17 +91,6 @@ fn run_test(
         }
     }
     Ok(Some(rates))
-}
-
-fn fade(bench: &mut Bench, seconds: f64, done: f64) -> Result<()> {
-    let mut left = Duration::try_from_secs_f64(seconds).map_err(Failure::software)?;
-    while !left.is_zero() {
-        bench.progress(format_args!("bit-fade: {} s to wait", left.as_secs()), done)?;
-        let nap = left.min(Duration::from_millis(100));
-        thread::sleep(nap);
-        left -= nap;
-    }
-    Ok(())
 }
 
 fn steps(test: MemoryTest, span: Span, key: u64) -> Vec<Step> {

@@ -6,11 +6,13 @@ mod latency;
 mod memory;
 mod puts;
 mod queue;
+mod stress;
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use rackqual_gpu::pattern::{Pattern, Shape, WORD_BYTES};
-use rackqual_gpu::{Buffer, Gpu, Mismatch, Result, Span};
+use rackqual_gpu::{Buffer, Gpu, Mismatch, Op, Result, Span};
 use rackqual_shared::wire::{
     Failure, Job, Metric, Miscompare, Observation, Reply, Series, Work, clip,
 };
@@ -18,6 +20,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 pub use self::puts::PUT_HOST_BYTES;
+pub use self::stress::LOADING_CUBLAS;
 use crate::stats::Sorted;
 
 /// Buffers are cut in multiples of this, which keeps every access aligned.
@@ -42,6 +45,7 @@ pub fn run(job: &Job, gpu: &mut dyn Gpu, controller: &mut dyn Controller) -> Res
         Work::Queue(parameters) => queue::run(bench, parameters),
         Work::Puts(parameters) => puts::run(bench, parameters),
         Work::PeerPuts(parameters, peer) => puts::to_peer(bench, parameters, peer),
+        Work::Stress(parameters) => stress::run(bench, parameters),
         _ => Err(Failure::software("that work is not for a GPU")),
     };
     bench.gpu.release_all();
@@ -62,6 +66,22 @@ impl Bench<'_> {
 
     fn progress(&mut self, step: impl Display, done: f64) -> Result<()> {
         self.controller.send(&Reply::Progress { step: clip(step), done })
+    }
+
+    fn mismatch(&mut self, ops: &[Op]) -> Result<Option<Mismatch>> {
+        Ok(self.gpu.run_in_order(ops)?.iter().find_map(|outcome| outcome.mismatch))
+    }
+
+    /// Lets time pass without falling silent.
+    fn wait(&mut self, what: &str, seconds: f64, done: f64) -> Result<()> {
+        let mut left = Duration::try_from_secs_f64(seconds).map_err(Failure::software)?;
+        while !left.is_zero() {
+            self.progress(format_args!("{what}: {} s to wait", left.as_secs()), done)?;
+            let nap = left.min(Duration::from_millis(100));
+            std::thread::sleep(nap);
+            left -= nap;
+        }
+        Ok(())
     }
 
     fn observe(&mut self, observation: Observation) -> Result<()> {

@@ -24,7 +24,7 @@ pub enum Unavailable {
     NoGpu,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
 pub struct GpuInfo {
     pub model: Name,
     pub pci_address: Name,
@@ -50,6 +50,10 @@ impl GpuInfo {
     pub fn memory_peak(&self) -> Option<f64> {
         let peak = f64::from(self.memory_bus_bits) / 8.0 * self.memory_clock_hertz as f64 * 2.0;
         (peak > 0.0).then_some(peak)
+    }
+
+    pub fn has_bf16(&self) -> bool {
+        self.compute_capability.0 >= 8
     }
 
     pub fn has_tma(&self) -> bool {

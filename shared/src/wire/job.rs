@@ -3,7 +3,7 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, net};
+use super::{Name, load, net};
 
 /// How much host memory a worker pins for its lifetime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -47,6 +47,7 @@ pub enum Work {
     Writes(net::Writes),
     /// Takes `Writes` on this port.
     WriteTarget(Name),
+    Stress(load::Stress),
 }
 
 impl Work {
@@ -69,6 +70,7 @@ impl Work {
             Self::Receive(_) => 13,
             Self::Writes(_) => 14,
             Self::WriteTarget(_) => 15,
+            Self::Stress(_) => 16,
         }
     }
 }

@@ -16,6 +16,13 @@ pub enum Command {
     Run(Job),
     /// Every worker has `Arrived`; this is the least of their values.
     Release(f64),
+    /// As `Discover`, without starting CUDA.
+    Survey,
+    /// Answered by a `Sign` for all that can be read of the GPU at this PCI address, then `Finished`.
+    /// `turn` counts the run's earlier readings.
+    ExamineGpu { address: Name, turn: u32 },
+    /// The same for the rest of the node, with the kernel's lines from this sequence number on.
+    ExamineNode { from_line: u64, turn: u32 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -31,6 +38,38 @@ pub enum Reply {
     /// The worker waits for `Release`.
     Arrived(f64),
     Finished(Result<(), Failure>),
+    Sign(Sign),
+}
+
+/// A passive reading. `owner` is a PCI address, a port's name or `node`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub enum Sign {
+    Number {
+        owner: Name,
+        name: Name,
+        value: u64,
+    },
+    Fact {
+        owner: Name,
+        name: Name,
+        text: Name,
+    },
+    /// A line of the kernel's log, and how long ago it was written.
+    Line {
+        sequence: u64,
+        age_seconds: f64,
+        text: Text,
+    },
+}
+
+impl Sign {
+    pub fn number(owner: &str, name: impl core::fmt::Display, value: u64) -> Self {
+        Self::Number { owner: clip(owner), name: clip(name), value }
+    }
+
+    pub fn fact(owner: &str, name: &str, text: impl core::fmt::Display) -> Self {
+        Self::Fact { owner: clip(owner), name: clip(name), text: clip(text) }
+    }
 }
 
 impl Message for Command {

@@ -14,6 +14,7 @@ pub mod frame;
 mod inventory;
 mod job;
 mod key;
+pub mod load;
 mod message;
 pub mod net;
 mod observation;
@@ -27,8 +28,10 @@ pub use dpu::{
 pub use inventory::{GpuInfo, Host, Link, Port, Unavailable, Users};
 pub use job::{HostBuffer, Job, MemoryTest, Work, jobs};
 pub use key::{BadKey, PublicKey};
-pub use message::{Command, Failure, FailureKind, Reply};
-pub use observation::{Metric, Miscompare, Observation, Placement, Series, Spread, WrongAnswers};
+pub use message::{Command, Failure, FailureKind, Reply, Sign};
+pub use observation::{
+    Metric, Miscompare, Observation, Placement, Series, Spread, WrongAnswers, WrongSums,
+};
 
 pub type Name = heapless::String<64>;
 pub type Text = heapless::String<240>;

@@ -3,6 +3,7 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
+use super::load::{Samples, Vitals};
 use super::net::{MessageRate, QueueFault, QueueSetup, Sent, Tally};
 use super::{Counter, Link, List, Name, Temperature, Trace, UnitCensus, UnitFault, clip};
 
@@ -36,6 +37,10 @@ pub enum Observation {
     QueueFault(QueueFault),
     Sent(Sent),
     Tally(Tally),
+    Samples(Samples),
+    /// The load was stopped at these vitals.
+    TooHot(Vitals),
+    WrongSums(WrongSums),
 }
 
 /// A figure in base units.
@@ -96,6 +101,16 @@ pub struct WrongAnswers {
     pub input: u64,
     pub expected: u64,
     pub observed: u64,
+}
+
+/// Wrong floating-point results. The first is given as text, since JSON has no NaN.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+pub struct WrongSums {
+    pub unit: Name,
+    pub sm: Option<u32>,
+    pub count: u64,
+    pub expected: Name,
+    pub observed: Name,
 }
 
 /// Where the pinned host buffer is.

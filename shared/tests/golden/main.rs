@@ -1,6 +1,7 @@
 //! The bytes of every message, and a decoder that survives any others.
 
 mod agent;
+mod load;
 mod net;
 mod worker;
 
@@ -42,6 +43,8 @@ fn messages_keep_their_bytes() {
     assert_pinned(&agent::responses(), include_str!("responses-v1.hex"));
     assert_pinned(&net::requests(), include_str!("net-requests-v1.hex"));
     assert_pinned(&net::responses(), include_str!("net-responses-v1.hex"));
+    assert_pinned(&load::commands(), include_str!("load-commands-v1.hex"));
+    assert_pinned(&load::replies(), include_str!("load-replies-v1.hex"));
 }
 
 #[test]

@@ -138,7 +138,7 @@ impl Relay {
     }
 
     fn verify(&mut self, bench: &mut Bench, reader: String) -> Result<()> {
-        let Some(found) = mismatch(bench, &[Op::compare(self.staging.sink, self.held)])? else {
+        let Some(found) = bench.mismatch(&[Op::compare(self.staging.sink, self.held)])? else {
             return Ok(());
         };
         let pair = [self.writer.clone(), reader.clone()];
@@ -155,7 +155,7 @@ impl Relay {
         let Staging { full, source, sink, .. } = self.staging;
         for span in [source, sink] {
             let test = [Op::fill(span, self.held), Op::compare(span, self.held)];
-            if let Some(found) = mismatch(bench, &test)? {
+            if let Some(found) = bench.mismatch(&test)? {
                 let wrong = miscompare("a copy's buffer", span, self.held, found);
                 return Ok(Observation::MemoryMiscompare(wrong));
             }
@@ -165,10 +165,6 @@ impl Relay {
             None => miscompare(reader, full, self.held, found),
         }))
     }
-}
-
-fn mismatch(bench: &mut Bench, ops: &[Op]) -> Result<Option<Mismatch>> {
-    Ok(bench.gpu.run_in_order(ops)?.iter().find_map(|outcome| outcome.mismatch))
 }
 
 /// The rates of the slices that ran while every lane, on every GPU, was still busy.

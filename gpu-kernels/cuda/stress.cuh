@@ -1,0 +1,210 @@
+// Load on every unit of an SM, in which every result is compared with the host's.
+// src/cuda/answers.rs makes the questions and their answers.
+#pragma once
+#include "pattern.cuh"
+
+enum Unit : u32 { TENSOR, FP32, FP64, HBM, UNITS };
+
+constexpr u32 STRESS_THREADS = 512;
+// A warp multiplies ROWS tiles of 16 x 16 by COLUMNS tiles of 16 x 8, in two sets by turns. The
+// operands are whole numbers up to 127, so the sums stay exact in FP32.
+constexpr u32 ROWS = 2, COLUMNS = 4, SETS = 2, TENSOR_TURNS = 32;
+constexpr u32 ORBITS = 4, ORBIT_STEPS = 256;
+constexpr u32 CELLS_IN_FLIGHT = 8;
+
+// Each array's last index is the lane.
+struct Questions {
+    uint4 a[SETS][ROWS][WARP];
+    uint2 b[SETS][COLUMNS][WARP];
+    float4 product[ROWS][COLUMNS][WARP];
+    // Where an orbit starts, and where it ends.
+    float2 orbit32[2][ORBITS][WARP];
+    double2 orbit64[2][ORBITS][WARP];
+};
+static_assert(sizeof(Questions) == 14336, "see Questions");
+
+// For each unit of each SM. `expected` and `observed` are the first wrong pair, as doubles.
+struct UnitTally {
+    u64 rounds;
+    u64 wrong;
+    double expected;
+    double observed;
+};
+
+struct Stress {
+    const Questions *questions;
+    UnitTally (*tallies)[UNITS];
+    Cell *cells;
+    u64 cell_count;
+    u64 key;
+    u64 first_tile;
+    u64 nanoseconds;
+    // Half of a pulse's period, or 0.
+    u64 pulse_nanoseconds;
+    u32 tensor_only;
+    // For the self-test: this SM adds `planted` to a sum.
+    u32 planted_sm;
+    float planted;
+};
+static_assert(sizeof(Stress) == 80 && offsetof(Stress, tensor_only) == 64, "see RawStress");
+
+// A NaN equals nothing, so it is wrong too.
+template <typename T>
+__device__ inline void judge(UnitTally &tally, T observed, T expected) {
+    if (!(observed == expected) && atomicAdd(&tally.wrong, 1ull) == 0) {
+        tally.expected = expected;
+        tally.observed = observed;
+    }
+}
+
+// Gives how many rounds of `work` fitted into the slice.
+template <typename Work>
+__device__ inline u64 repeat(const Stress &job, Work work) {
+    const u64 start = __shfl_sync(WHOLE_WARP, nanoseconds(), 0);
+    u64 rounds = 0, now = start;
+    do {
+        if (rounds > 0 && job.pulse_nanoseconds != 0 && now / job.pulse_nanoseconds % 2 != 0) {
+            __nanosleep(2000);
+        } else {
+            work(now);
+            rounds++;
+        }
+        now = __shfl_sync(WHOLE_WARP, nanoseconds(), 0);
+    } while (now - start < job.nanoseconds);
+    return rounds;
+}
+
+// A point goes round a circle by shears, which neither grow nor shrink an error: it lasts to the end.
+template <typename T, typename Pair>
+__device__ inline void orbit(const Pair (&ends)[2][ORBITS][WARP], UnitTally &tally, u32 lane) {
+    const T shear = T(14) / T(19);
+    Pair points[ORBITS];
+    for (u32 i = 0; i < ORBITS; i++) {
+        // Read afresh, so that the compiler cannot keep one round's answer for the next.
+        const volatile Pair &start = ends[0][i][lane];
+        points[i] = {start.x, start.y};
+    }
+#pragma unroll 8
+    for (u32 step = 0; step < ORBIT_STEPS; step++) {
+        for (Pair &point : points) {
+            point.x = fma(shear, point.y, point.x);
+            point.y = fma(-shear, point.x, point.y);
+        }
+    }
+    for (u32 i = 0; i < ORBITS; i++) {
+        judge(tally, points[i].x, ends[1][i][lane].x);
+        judge(tally, points[i].y, ends[1][i][lane].y);
+    }
+}
+
+#if __CUDA_ARCH__ >= 800
+// FP64 shares the tensor cores' port, and starves beside them. So each SM gives it one millisecond
+// in eight, at another time than its neighbours. Gives the rounds of both.
+__device__ inline u64 multiply(const Stress &job, UnitTally (&tallies)[UNITS], u32 lane, u64 &fp64_rounds) {
+    UnitTally &tally = tallies[TENSOR];
+    uint4 a[SETS][ROWS];
+    uint2 b[SETS][COLUMNS];
+    for (u32 set = 0; set < SETS; set++) {
+        for (u32 row = 0; row < ROWS; row++) {
+            a[set][row] = job.questions->a[set][row][lane];
+        }
+        for (u32 column = 0; column < COLUMNS; column++) {
+            b[set][column] = job.questions->b[set][column][lane];
+        }
+    }
+    const float planted = sm_id() == job.planted_sm ? job.planted : 0;
+    return repeat(job, [&](u64 now) {
+        if (!job.tensor_only && ((now >> 20) + blockIdx.x) % 8 == 0) {
+            orbit<double>(job.questions->orbit64, tallies[FP64], lane);
+            fp64_rounds++;
+            return;
+        }
+        float4 sums[ROWS][COLUMNS] = {};
+        sums[0][0].x = planted;
+#pragma unroll 4
+        for (u32 turn = 0; turn < TENSOR_TURNS; turn++) {
+#pragma unroll
+            for (u32 i = 0; i < SETS * ROWS * COLUMNS; i++) {
+                const u32 set = i / (ROWS * COLUMNS), row = i / COLUMNS % ROWS, column = i % COLUMNS;
+                float4 &sum = sums[row][column];
+                asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+                             "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                             : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+                             : "r"(a[set][row].x), "r"(a[set][row].y), "r"(a[set][row].z),
+                               "r"(a[set][row].w), "r"(b[set][column].x), "r"(b[set][column].y));
+            }
+        }
+#pragma unroll
+        for (u32 i = 0; i < ROWS * COLUMNS; i++) {
+            const float4 sum = sums[i / COLUMNS][i % COLUMNS];
+            const float4 answer = job.questions->product[i / COLUMNS][i % COLUMNS][lane];
+            if (!(sum.x == answer.x & sum.y == answer.y & sum.z == answer.z & sum.w == answer.w)) {
+                judge(tally, sum.x, answer.x);
+                judge(tally, sum.y, answer.y);
+                judge(tally, sum.z, answer.z);
+                judge(tally, sum.w, answer.w);
+            }
+        }
+    });
+}
+#endif
+
+// Reads the pattern RANDOM and writes back what it read, so a wrong word stays to be found.
+__device__ inline u64 stream(const Stress &job, UnitTally &tally, u32 lane) {
+    const u64 tiles = job.cell_count / (CELLS_IN_FLIGHT * WARP), streams = gridDim.x * 4;
+    u64 tile = (job.first_tile + blockIdx.x * 4 + threadIdx.x / WARP % 4) % tiles;
+    return repeat(job, [&](u64) {
+        const u64 first = tile * CELLS_IN_FLIGHT * WARP + lane;
+        Cell cells[CELLS_IN_FLIGHT];
+        for (u32 i = 0; i < CELLS_IN_FLIGHT; i++) {
+            cells[i] = __ldcg(job.cells + first + i * WARP);
+        }
+        u64 wrong = 0;
+        for (u32 i = 0; i < CELLS_IN_FLIGHT; i++) {
+            const u64 word = (first + i * WARP) * 2 + job.key;
+            wrong |= (cells[i].x ^ scramble(word)) | (cells[i].y ^ scramble(word + 1));
+            __stcg(job.cells + first + i * WARP, cells[i]);
+        }
+        judge(tally, double(__popcll(wrong)), 0.0);
+        tile += streams;
+        tile -= tile >= tiles ? tiles : 0;
+    });
+}
+
+// An SM has four schedulers, so each row of four warps gives one kind of work to all of them.
+extern "C" __global__ void __launch_bounds__(STRESS_THREADS, 1) stress(const Stress job) {
+    const u32 lane = threadIdx.x % WARP, row = job.tensor_only ? 0 : threadIdx.x / WARP / 4;
+    UnitTally(&tallies)[UNITS] = job.tallies[sm_id() % 1024];
+    const auto count = [&](Unit unit, u64 rounds) {
+        if (lane == 0) {
+            atomicAdd(&tallies[unit].rounds, rounds);
+        }
+    };
+    if (row == 3) {
+        count(HBM, stream(job, tallies[HBM], lane));
+    } else if (row == 2) {
+        count(FP32, repeat(job, [&](u64) { orbit<float>(job.questions->orbit32, tallies[FP32], lane); }));
+    } else {
+#if __CUDA_ARCH__ >= 800
+        u64 fp64_rounds = 0;
+        const u64 rounds = multiply(job, tallies, lane, fp64_rounds);
+        count(TENSOR, rounds - fp64_rounds);
+        count(FP64, fp64_rounds);
+#else
+        count(FP64, repeat(job, [&](u64) { orbit<double>(job.questions->orbit64, tallies[FP64], lane); }));
+        judge(tallies[FP64], sm_id() == job.planted_sm ? job.planted : 0.0f, 0.0f);
+#endif
+    }
+}
+
+// Holds a square product, whose rows and columns repeat, to the table of its distinct sums. It
+// leaves NaN behind, so that the next product must write every one.
+extern "C" __global__ void check_product(float *product, const float *answers, u32 side, u32 rows,
+                                         u32 columns, UnitTally *tally) {
+    const float *answer = answers + blockIdx.x % columns * rows;
+    for (u32 row = threadIdx.x; row < side; row += blockDim.x) {
+        float &sum = product[u64(blockIdx.x) * side + row];
+        judge(*tally, sum, answer[row % rows]);
+        sum = __int_as_float(-1);
+    }
+}

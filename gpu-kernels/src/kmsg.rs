@@ -1,0 +1,64 @@
+//! The lines of the kernel's log that may be about a GPU, a switch or a NIC.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+
+use rackqual_shared::wire::{Sign, clip};
+use rustix::time::{ClockId, clock_gettime};
+
+pub fn is_about_our_hardware(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    ["xid (", "xid(", "nvrm:", "mlx5_"].iter().any(|word| line.contains(word))
+}
+
+/// If the log can be read, ends with the node's `next_line`.
+pub fn read(from_line: u64) -> Vec<Sign> {
+    let Ok(mut log) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg")
+    else {
+        return Vec::new();
+    };
+    let now = clock_gettime(ClockId::Monotonic).tv_sec as f64;
+    // A read gives one whole record, or fails if it has no room for it.
+    let (mut record, mut signs, mut next) = (vec![0; 16 << 10], Vec::new(), from_line);
+    loop {
+        match log.read(&mut record) {
+            // Records were overwritten before we got to them.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Ok(0) | Err(_) => return signs,
+            Ok(length) => {
+                let text = String::from_utf8_lossy(&record[..length]);
+                if let Some((sequence, seconds, text)) =
+                    parse(&text).filter(|line| line.0 >= from_line)
+                {
+                    next = sequence + 1;
+                    let line = || Sign::Line {
+                        sequence,
+                        age_seconds: (now - seconds).max(0.0),
+                        text: clip(text),
+                    };
+                    signs.extend(is_about_our_hardware(text).then(line));
+                }
+            }
+        }
+    }
+    signs.push(Sign::number("node", "next_line", next));
+    signs
+}
+
+/// `priority,sequence,microseconds,flags;text`, and then lines of keys.
+fn parse(record: &str) -> Option<(u64, f64, &str)> {
+    let (head, text) = record.lines().next()?.split_once(';')?;
+    let mut numbers = head.split(',').skip(1).map(|number| number.parse::<u64>().ok());
+    Some((numbers.next()??, numbers.next()?? as f64 / 1e6, text))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_record_gives_its_number_its_time_and_its_first_line() {
+        let record = "4,812,5500000,-,caller=T1;NVRM: Xid; 79\n SUBSYSTEM=pci\n";
+        assert_eq!(super::parse(record), Some((812, 5.5, "NVRM: Xid; 79")));
+    }
+}

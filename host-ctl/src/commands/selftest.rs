@@ -1,0 +1,214 @@
+//! `rackqual selftest`: a clean run, and then a run for each plant. No journal is stored.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::run::random_seed;
+use super::worker;
+use crate::catalogue::Effect;
+use crate::journal::{Device, Header, Journal, Survey};
+use crate::judge::judge;
+use crate::output::{Format, note, print, print_json};
+use crate::plan::{Plan, Setting};
+use crate::report::{Finding, Verdict, printable, table};
+use crate::run::{Pool, Run, Stop};
+use crate::selftest::Plant;
+use crate::sim::Fault;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The GPU: by label, index, PCI address, UUID or serial number
+    #[arg(long, value_name = "SEL", default_value = "gpu0")]
+    gpu: String,
+    /// Varies the patterns [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Use the GPU even if other processes are using it, which may make those fail
+    #[arg(long)]
+    force: bool,
+    /// Plant the faults on a simulated GPU
+    #[arg(long)]
+    simulate: bool,
+    /// Give the simulated node a fault of its own, which the control should find
+    #[arg(long = "fault", value_name = "KIND@DEVICE", requires = "simulate", value_delimiter = ',', value_parser = Fault::parse)]
+    faults: Vec<Fault>,
+    /// The report's format
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    schema: u32,
+    verdict: Verdict,
+    simulated: bool,
+    device: Option<Device>,
+    seconds: f64,
+    control: Trial,
+    plants: Vec<Planting>,
+}
+
+#[derive(Serialize)]
+struct Trial {
+    verdict: Verdict,
+    findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Planting {
+    plant: String,
+    check: &'static str,
+    caught: bool,
+    located: bool,
+    findings: Vec<Finding>,
+}
+
+impl Arguments {
+    fn trial(&self, plant: Option<Plant>, seed: u64, stop: &Stop) -> Result<(Trial, Vec<Device>)> {
+        let plants = plant.as_ref().map_or(Plant::value_variants(), std::slice::from_ref);
+        let checks: Vec<&str> = plants.iter().map(|plant| plant.check()).collect();
+        let checks = checks.join(",");
+        let mut settings = vec![
+            ("profile", "quick"),
+            ("checks", &checks),
+            ("gpu.memory.tests", "random-sequence"),
+        ];
+        settings.extend((plant == Some(Plant::StalledKernel)).then_some(("deadline", "1s")));
+        let settings: Vec<Setting> =
+            settings.into_iter().map(|(key, value)| Setting::new(key, value, "selftest")).collect();
+        let plan = Plan::new(&settings, self.simulate)?;
+
+        let mut journal = Journal::in_memory(Header::new(
+            "selftest".into(),
+            self.simulate,
+            seed,
+            plan.terms.clone(),
+        ))?;
+        let worker = worker::Arguments {
+            simulate: self.simulate.then_some(seed),
+            faults: self.faults.clone(),
+            dpu: None,
+            plant,
+        };
+        let run = Run {
+            plan: &plan,
+            gpu_selectors: std::slice::from_ref(&self.gpu),
+            // The control has shown that it is ours, and the last worker's memory may linger.
+            force: self.force || plant.is_some(),
+            dpus: Vec::new(),
+            nics: Vec::new(),
+            survey: Survey::default(),
+            credentials: None,
+            stop: stop.clone(),
+        };
+        run.execute(&mut Pool::new(worker.command_line()), &mut journal)?;
+        let (node, results) = judge(&journal.history);
+        let findings = results
+            .into_iter()
+            .flat_map(|result| result.findings)
+            .filter(|finding| finding.code.effect() >= Effect::Inconclusive);
+        Ok((
+            Trial { verdict: node.verdict, findings: findings.collect() },
+            journal.history.selected().cloned().collect(),
+        ))
+    }
+}
+
+pub fn execute(arguments: Arguments) -> Result<u8> {
+    let (started, stop, seed) =
+        (Instant::now(), Stop::on_signals()?, arguments.seed.unwrap_or_else(random_seed));
+    let (control, mut gpus) = arguments.trial(None, seed, &stop)?;
+    ensure!(
+        gpus.len() < 2,
+        "`{}` names {} GPUs, and the self-test uses one",
+        arguments.gpu,
+        gpus.len()
+    );
+    let (device, mut plants) = (gpus.pop(), Vec::new());
+    for &plant in Plant::value_variants() {
+        let Some(gpu) =
+            device.as_ref().filter(|_| control.verdict == Verdict::Pass && stop.reason().is_none())
+        else {
+            break;
+        };
+        note(format_args!("Planting {plant}"));
+        let (Trial { findings, .. }, _) = arguments.trial(Some(plant), seed, &stop)?;
+        let expected = plant.expected(&gpu.info);
+        let is_there = |finding: &Finding| {
+            finding.device == format!("{}{}", gpu.name, expected.part)
+                && expected.phrases.iter().all(|phrase| finding.message.contains(phrase))
+        };
+        let caught = findings.iter().any(|finding| expected.codes.contains(&finding.code));
+        let located = caught && matches!(&findings[..], [only] if is_there(only));
+        plants.push(Planting {
+            plant: plant.to_string(),
+            check: plant.check(),
+            caught,
+            located,
+            findings,
+        });
+    }
+    // A plant that got by is a fault of the checks, and says nothing of the hardware.
+    let proved =
+        plants.iter().filter(|planting| planting.located).count() == Plant::value_variants().len();
+    let verdict = control.verdict.max(if proved { Verdict::Pass } else { Verdict::Inconclusive });
+    let outcome = Outcome {
+        schema: 1,
+        verdict,
+        simulated: arguments.simulate,
+        device,
+        seconds: started.elapsed().as_secs_f64(),
+        control,
+        plants,
+    };
+    let delivered = match arguments.format {
+        Format::Text => print(&text(&outcome)),
+        Format::Json => print_json(&outcome),
+    };
+    Ok(verdict.max(delivered).exit_status())
+}
+
+fn text(outcome: &Outcome) -> String {
+    let said = |findings: &[Finding]| {
+        findings
+            .first()
+            .map(|first| {
+                printable(&format!("{} {}: {}", first.device, first.code.name(), first.message))
+            })
+            .unwrap_or_default()
+    };
+    let control = &outcome.control;
+    let mut rows = vec![vec![
+        "control".into(),
+        String::new(),
+        control.verdict.as_status().into(),
+        said(&control.findings),
+    ]];
+    for Planting { plant, check, caught, located, findings } in &outcome.plants {
+        let word = if *located {
+            "caught"
+        } else if *caught {
+            "MISPLACED"
+        } else {
+            "MISSED"
+        };
+        rows.push(vec![plant.clone(), (*check).into(), word.into(), said(findings)]);
+    }
+    format!(
+        "{}\n\n{}{}: {} of {} planted faults caught and located in {:.1} s{}\n",
+        table(&rows, 0..0).join("\n"),
+        format!("{:?}", outcome.verdict).to_uppercase(),
+        if outcome.simulated { " (simulated)" } else { "" },
+        outcome.plants.iter().filter(|planting| planting.located).count(),
+        Plant::value_variants().len(),
+        outcome.seconds,
+        if control.verdict == Verdict::Pass {
+            ""
+        } else {
+            "; none is planted unless the control passes"
+        },
+    )
+}

@@ -1,0 +1,104 @@
+//! A simulated GPU's rates, power and heat under load.
+
+use rackqual_gpu::{Loaded, Slice, Unit, Wrong};
+use rackqual_shared::wire::load::{Load, Vitals};
+use rand::Rng;
+
+use super::FaultKind;
+
+pub const WATTS_LIMIT: u16 = 700;
+const SLICE_SECONDS: f64 = 1.0;
+/// For each `Unit`.
+const MIXED_RATES: [f64; 4] = [380e12, 10e12, 3e12, 2.4e12];
+const SUM: f64 = 4096.0;
+
+pub fn watts_limit(faults: &[FaultKind]) -> u16 {
+    if faults.contains(&FaultKind::PowerCapped) { WATTS_LIMIT / 2 } else { WATTS_LIMIT }
+}
+
+/// No two chips are alike, nor two places in a chassis.
+pub struct Chip {
+    speed: f64,
+    warm_celsius: f64,
+    weak_sm: u32,
+    seconds: f64,
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a sensor's reading")]
+fn reading(value: f64) -> Option<u16> {
+    Some(value as u16)
+}
+
+impl Chip {
+    pub fn new(weak_sm: u32, random: &mut impl Rng) -> Self {
+        Self {
+            speed: random.random_range(0.97..1.03),
+            warm_celsius: random.random_range(60.0..76.0),
+            weak_sm,
+            seconds: 0.0,
+        }
+    }
+
+    pub fn run(
+        &mut self,
+        slice: &Slice,
+        sms: u32,
+        faults: &[FaultKind],
+        random: &mut impl Rng,
+    ) -> Loaded {
+        let has = |fault| faults.contains(&fault);
+        let (seconds, computes) = (slice.seconds.min(SLICE_SECONDS), slice.load != Load::Link);
+        self.seconds += seconds;
+        let throttled = has(FaultKind::ThermalThrottle) && computes;
+        let slowdowns = [
+            (throttled, 0.7),
+            (has(FaultKind::SlowCompute), 0.35),
+            (has(FaultKind::PowerCapped), 0.6),
+            (has(FaultKind::ComputeFade) && self.seconds > 3.0, 0.75),
+        ];
+        let warmth = 1.0 - (-self.seconds / 8.0).exp();
+        // A warm chip leaks more, and so does less within its power limit.
+        let speed = self.speed
+            * (1.0 - 0.02 * warmth)
+            * random.random_range(0.99..1.01)
+            * slowdowns.iter().filter(|row| row.0).map(|row| row.1).product::<f64>();
+        let (rates, duty) = match slice.load {
+            Load::Mixed | Load::MixedAndLink => (MIXED_RATES, 1.0),
+            Load::Pulsed => (MIXED_RATES, 0.5),
+            Load::Tensor => ([630e12, 0.0, 0.0, 0.0], 1.0),
+            Load::Cublas => ([670e12, 0.0, 0.0, 0.0], 1.0),
+            Load::Link => ([0.0; 4], 0.2),
+        };
+        let celsius = match () {
+            () if has(FaultKind::Overheat) => 93.0,
+            () if throttled => 87.0,
+            () => 42.0 + (self.warm_celsius - 42.0) * warmth + random.random_range(-1.0..1.0),
+        };
+        let limit = watts_limit(faults);
+        let reasons = if throttled { Vitals::SOFTWARE_THERMAL } else { Vitals::POWER_CAP };
+        let faulty = (has(FaultKind::WrongAnswer) || has(FaultKind::WrongUnderLoad))
+            .then_some((self.weak_sm, 1.0));
+        let wrong = slice.planted.or(faulty).filter(|_| computes && slice.load != Load::Cublas);
+        let wrong = wrong.map(|(sm, error)| Wrong {
+            unit: Unit::Tensor,
+            sm: Some(sm),
+            count: random.random_range(1..9),
+            expected: SUM,
+            observed: SUM + f64::from(error),
+        });
+        Loaded {
+            seconds,
+            work: rates.map(|rate| rate * speed * duty * seconds),
+            link_bytes: 0,
+            sms: if computes { sms as usize } else { 0 },
+            wrong: wrong.into_iter().collect(),
+            vitals: Vitals(
+                reading(celsius),
+                reading(f64::from(limit) * duty * random.random_range(0.985..1.01)),
+                reading(1500.0 * speed),
+                Some(reasons),
+            ),
+            watts_limit: Some(limit),
+        }
+    }
+}
