@@ -7,6 +7,7 @@ mod bundle;
 mod catalogue;
 mod commands;
 mod dpu;
+mod fleet;
 mod journal;
 mod judge;
 mod kernel_log;

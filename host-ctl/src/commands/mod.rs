@@ -2,6 +2,7 @@
 
 mod agent;
 mod bundle;
+mod fleet;
 mod import;
 mod list;
 mod report;
@@ -29,6 +30,9 @@ pub enum Command {
     List(list::Arguments),
     /// Judge saved journals afresh
     Report(report::Arguments),
+    /// Test many nodes, and read host lists
+    #[command(subcommand)]
+    Fleet(fleet::Command),
     /// Plant faults on a GPU, and show that the checks catch and locate each
     Selftest(selftest::Arguments),
     /// Pack a journal's evidence into one archive for an RMA
@@ -55,6 +59,7 @@ impl Command {
             Self::Send(arguments) => send::execute(arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
+            Self::Fleet(command) => fleet::execute(command),
             Self::Selftest(arguments) => selftest::execute(arguments),
             Self::Bundle(arguments) => bundle::execute(&arguments),
             Self::Import(source) => import::execute(source),
