@@ -1,17 +1,25 @@
-//! Standard output and error, neither of which may panic when it is closed or full.
+//! Standard output, standard error and report files, none of which may panic when closed or full.
 
 use std::fmt::Display;
-use std::fs::Permissions;
-use std::io::{self, ErrorKind, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use crate::report::{Look, Report, Verdict, printable, render_text};
+use crate::report::fleet::Keep;
+use crate::report::{
+    Look, Report, Verdict, csv, html, junit, ocp, printable, prometheus, render_text,
+};
 
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// For output that is no report on nodes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -19,28 +27,121 @@ pub enum Format {
     Json,
 }
 
-#[derive(Args)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum ReportFormat {
+    #[default]
+    Text,
+    Json,
+    Html,
+    Junit,
+    Ocp,
+    Prometheus,
+    Csv,
+}
+
+#[derive(Args, Default)]
 pub struct Presentation {
     /// The report's format
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: Format,
-    /// Show the figures of every device, SM and unit in the text report, not only the worst
+    pub format: ReportFormat,
+    /// Write the report to this file, which is replaced in one step once the report is whole
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(replaceable))]
+    pub output: Option<PathBuf>,
+    /// In text, the figures of every device, SM and unit, not only the worst. For a fleet, in text or
+    /// prometheus, each node in full
     #[arg(short, long)]
     pub verbose: bool,
 }
 
 impl Presentation {
-    /// Prints the report and gives the exit status.
+    /// Delivers the report and gives the exit status.
     pub fn present(&self, report: &Report) -> u8 {
-        let delivered = match self.format {
-            Format::Text => print(&render_text(
-                report,
-                Look { colour: console::colors_enabled(), verbose: self.verbose },
-            )),
-            Format::Json => print_json(report),
+        let write = |out: &mut dyn Write| self.write(report, out);
+        let delivered = match self.file() {
+            None => deliver(write),
+            Some(path) => replace(path, write).map_or_else(
+                |error| {
+                    note(format_args!("rackqual: cannot write {}: {error:#}", path.display()));
+                    Verdict::Inconclusive
+                },
+                |()| Verdict::Pass,
+            ),
         };
         report.verdict.max(delivered).exit_status()
     }
+
+    pub fn is_for_the_screen(&self) -> bool {
+        self.format == ReportFormat::Text && self.file().is_none()
+    }
+
+    /// What it needs of each node of a fleet.
+    pub fn needs(&self) -> Keep {
+        match (self.format, self.verbose) {
+            (ReportFormat::Json, _) | (ReportFormat::Text, true) => Keep::Everything,
+            (ReportFormat::Csv | ReportFormat::Ocp, _) | (ReportFormat::Prometheus, true) => {
+                Keep::Metrics
+            }
+            (ReportFormat::Html, _) => Keep::Page,
+            (ReportFormat::Text | ReportFormat::Junit | ReportFormat::Prometheus, _) => {
+                Keep::Findings
+            }
+        }
+    }
+
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
+    fn write(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+        match self.format {
+            ReportFormat::Text => {
+                let colour = self.file().is_none() && console::colors_enabled();
+                let text = render_text(report, Look { colour, verbose: self.verbose });
+                out.write_all(text.as_bytes())
+            }
+            ReportFormat::Json => write_json(report, out),
+            ReportFormat::Html => html::write(report, out),
+            ReportFormat::Junit => junit::write(report, out),
+            ReportFormat::Ocp => ocp::write(report, out),
+            ReportFormat::Prometheus => {
+                prometheus::write(report, self.verbose || report.fleet.is_none(), out)
+            }
+            ReportFormat::Csv => csv::write(report, out),
+        }
+    }
+}
+
+/// Gives the file that a link leads to. It is asked before a run too, so that none is wasted.
+fn replaceable(path: PathBuf) -> Result<PathBuf> {
+    const JOURNAL: &[u8] = br#"{"rackqual_journal""#;
+    if path == Path::new("-") {
+        return Ok(path);
+    }
+    if !path.exists() {
+        let folder = path.parent().filter(|folder| *folder != Path::new(""));
+        ensure!(folder.is_none_or(Path::is_dir), "its folder does not exist");
+        return Ok(path);
+    }
+    ensure!(path.is_file(), "it is not a plain file");
+    let mut start = [0; JOURNAL.len()];
+    let read = File::open(&path).and_then(|mut file| file.read_exact(&mut start));
+    ensure!(read.is_err() || start != JOURNAL, "it is a journal, and those are never overwritten");
+    Ok(path.canonicalize()?)
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let path = replaceable(path.into())?;
+    let draft = draft_beside(&path)?;
+    if let Ok(old) = path.metadata() {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    {
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file());
+        write(&mut out).and_then(|()| out.flush())?;
+    }
+    draft.as_file().sync_data()?;
+    draft.persist(&path).map_err(|failure| failure.error)?;
+    Ok(())
 }
 
 /// A file to be given the name `path` once it is whole.
@@ -61,14 +162,16 @@ pub fn print(text: &str) -> Verdict {
 }
 
 pub fn print_json(value: &impl Serialize) -> Verdict {
-    deliver(|stdout| {
-        serde_json::to_writer_pretty(&mut *stdout, value)?;
-        writeln!(stdout)
-    })
+    deliver(|stdout| write_json(value, stdout))
+}
+
+fn write_json(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
 }
 
 fn deliver(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Verdict {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    let mut stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             note(format_args!("rackqual: cannot write to standard output: {error}"));

@@ -1,15 +1,13 @@
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use walkdir::WalkDir;
 
-use crate::journal;
-use crate::judge::judge;
-use crate::output::Presentation;
+use crate::fleet::Roster;
+use crate::output::{Presentation, note};
 use crate::plan::{Plan, Setting, Terms};
-use crate::report::Report;
+pub use crate::report::fleet::journals;
+use crate::report::fleet::{Gather, gather};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,24 +17,26 @@ pub struct Arguments {
     /// Judge by the [limits] and [xid] of this plan file, in preference to those of the run
     #[arg(long, value_name = "FILE")]
     limits: Option<PathBuf>,
+    /// The nodes to expect and their racks, in place of those that `fleet run` left in the folder
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
     #[command(flatten)]
     presentation: Presentation,
 }
 
 pub fn execute(arguments: &Arguments) -> Result<u8> {
-    let limits = arguments.limits.as_deref().map(read_limits).transpose()?.unwrap_or_default();
-    let mut seen = HashSet::new();
-    let mut judged = Vec::new();
-    for path in &arguments.paths {
-        for path in journals(path)? {
-            let mut history = journal::read(&path)?;
-            if seen.insert(path.canonicalize().unwrap_or(path)) {
-                history.header.plan.adopt_limits(&limits);
-                judged.push(judge(&history));
-            }
-        }
+    let Arguments { paths, limits, inventory, presentation } = arguments;
+    let options = Gather {
+        limits: limits.as_deref().map(read_limits).transpose()?.unwrap_or_default(),
+        roster: inventory.as_deref().map(Roster::from_inventory).transpose()?,
+        keep: presentation.needs(),
+    };
+    let report = gather(paths, &options)?;
+    let damaged = report.fleet.iter().flat_map(|fleet| &fleet.damaged);
+    for damage in damaged.filter(|_| !presentation.is_for_the_screen()) {
+        note(format_args!("rackqual: {}", damage.error));
     }
-    Ok(arguments.presentation.present(&Report::new(judged)))
+    Ok(presentation.present(&report))
 }
 
 fn read_limits(path: &Path) -> Result<Terms> {
@@ -47,21 +47,4 @@ fn read_limits(path: &Path) -> Result<Terms> {
         path.display()
     );
     Ok(terms)
-}
-
-pub fn journals(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let mut found = Vec::new();
-    for entry in WalkDir::new(path).sort_by_file_name() {
-        let entry = entry.with_context(|| format!("cannot search {}", path.display()))?.into_path();
-        if entry.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"))
-            && !entry.is_dir()
-        {
-            found.push(entry);
-        }
-    }
-    ensure!(!found.is_empty(), "{} holds no journal (*.jsonl)", path.display());
-    Ok(found)
 }

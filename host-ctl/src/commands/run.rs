@@ -10,7 +10,7 @@ use crate::dpu::{self, End, Keyring, Route, Target};
 use crate::journal::{Header, Journal, Survey};
 use crate::judge::judge;
 use crate::names::{self, dpu_label, nic_label};
-use crate::output::{Format, Presentation, note};
+use crate::output::{Presentation, note};
 use crate::plan::{Plan, Profile, Setting};
 use crate::report::{Report, Verdict};
 use crate::run::{Pool, Run, Stop, same_plan};
@@ -163,7 +163,7 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         for finding in report.results.iter().flatten().flat_map(|result| &result.findings) {
             note(format_args!("rackqual: {}. {}", finding.message, finding.code.action()));
         }
-        if arguments.presentation.format == Format::Text {
+        if arguments.presentation.is_for_the_screen() {
             return Ok(report.verdict.exit_status());
         }
     } else if let Some(error) = &journal.error {

@@ -18,7 +18,7 @@ use rackqual_shared::wire::net::PortInfo;
 use rackqual_shared::wire::{
     DpuInfo, Failure, GpuInfo, Host, Job, Observation, Unavailable, Users,
 };
-pub use reader::{read, read_from};
+pub use reader::{MAX_LINE_BYTES, read, read_from};
 use serde::{Deserialize, Serialize};
 pub use timeline::{Point, Timeline};
 pub use writer::Journal;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{FORMAT, History, Line};
 
-const MAX_LINE_BYTES: u64 = 4 << 20;
+pub const MAX_LINE_BYTES: u64 = 4 << 20;
 
 pub fn read(path: &Path) -> Result<History> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;

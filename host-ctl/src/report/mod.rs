@@ -1,10 +1,18 @@
 //! What the judge concluded. These types are the JSON report, so their keys never change.
 
+pub mod csv;
 mod figures;
+pub mod fleet;
+pub mod html;
+pub mod junit;
+mod lookup;
+pub mod ocp;
+pub mod prometheus;
 mod table;
 mod text;
 mod traffic;
 
+use lookup::Part;
 use rackqual_shared::wire::net::{MessageRate, QueueSetup};
 use rackqual_shared::wire::{Host, Link, Placement, Spread, Step};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
@@ -21,6 +29,8 @@ pub struct Report {
     schema: u32,
     pub verdict: Verdict,
     pub simulated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<fleet::Fleet>,
     pub nodes: Vec<NodeReport>,
     #[serde(serialize_with = "flat")]
     pub results: Vec<Vec<CheckResult>>,
@@ -38,6 +48,7 @@ impl Report {
             schema: 1,
             verdict: nodes.iter().map(|node| node.verdict).max().unwrap_or(Verdict::Inconclusive),
             simulated: nodes.iter().any(|node| node.simulated),
+            fleet: None,
             nodes,
             results,
         }

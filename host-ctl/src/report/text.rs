@@ -26,14 +26,15 @@ impl Look {
         style.force_styling(self.colour).apply_to(text).to_string()
     }
 
-    fn verdict(self, verdict: Verdict) -> String {
+    pub(super) fn verdict(self, verdict: Verdict) -> String {
         self.paint(verdict, &format!("{verdict:?}").to_uppercase())
     }
 }
 
 pub fn render_text(report: &Report, look: Look) -> String {
     let mut paragraphs = Vec::new();
-    for (node, results) in report.nodes.iter().zip(&report.results) {
+    let in_full = report.fleet.is_none() || look.verbose;
+    for (node, results) in report.nodes.iter().zip(&report.results).filter(|_| in_full) {
         paragraphs.extend([
             heading(node),
             devices(node, results),
@@ -50,20 +51,14 @@ pub fn render_text(report: &Report, look: Look) -> String {
             verdict(node, results, look),
         ]);
     }
-    if report.nodes.len() > 1 {
-        let count = |verdict| report.nodes.iter().filter(|node| node.verdict == verdict).count();
-        let [passed, unsure, failed] =
-            [Verdict::Pass, Verdict::Inconclusive, Verdict::Fail].map(count);
-        let (word, mark) = (look.verdict(report.verdict), simulated(report.simulated));
-        paragraphs.push(vec![format!(
-            "{word}{mark}: {passed} passed, {failed} failed, {unsure} inconclusive"
-        )]);
+    if let Some(fleet) = &report.fleet {
+        paragraphs.extend(super::fleet::render_text(report, fleet, look));
     }
     let filled = paragraphs.iter().filter(|lines| !lines.is_empty());
     filled.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
-fn simulated(is_simulated: bool) -> &'static str {
+pub(super) fn simulated(is_simulated: bool) -> &'static str {
     if is_simulated { " (simulated)" } else { "" }
 }
 

@@ -1,0 +1,131 @@
+"use strict";
+// Text only ever reaches the page as text nodes and attribute values.
+
+const report = JSON.parse(document.getElementById("data").textContent);
+const fleet = report.fleet;
+const nodeByName = new Map(report.nodes.map((node) => [node.name, node]));
+const rackOf = new Map(report.racks ?? []);
+
+/** @typedef {Node | string | number | null | undefined | false | Child[]} Child */
+
+/** @type {(element: Element, attributes: Object, children: Child[]) => Element} */
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value !== false && value != null) element.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) {
+    if (child !== false && child != null) element.append(child);
+  }
+  return element;
+}
+
+/** @type {(tag: string, attributes?: Object, ...children: Child[]) => Element} */
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
+/** @type {(tag: string, attributes?: Object, ...children: Child[]) => Element} */
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const STEPS = {
+  bytes_per_second: [[1e6, "MB/s"], [1e9, "GB/s"]],
+  bits_per_second: [[1e6, "Mb/s"], [1e9, "Gb/s"]],
+  per_second: [[1e3, "k/s"], [1e6, "M/s"], [1e9, "G/s"]],
+  seconds: [[1e-9, "ns"], [1e-6, "µs", 3e-6], [1e-3, "ms"], [1, "s"], [60, "min", 120], [3600, "h"]],
+  bytes: [[2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]],
+  flops: [[1e9, "GFLOP/s"], [1e12, "TFLOP/s"]],
+  hertz: [[1e6, "MHz"]],
+  watts: [[1, "W"]],
+  celsius: [[1, "°C"]],
+};
+
+/** @type {(value: ?number, unit: string) => string} */
+function show(value, unit) {
+  if (value == null) return "";
+  if (unit === "ratio") return `${(value * 100).toFixed(1)}%`;
+  const steps = STEPS[unit];
+  if (!steps) return value.toLocaleString("en", { maximumFractionDigits: 0 });
+  const [size, name] = steps.findLast(([size, , from]) => value >= (from ?? size)) ?? steps[0];
+  const scaled = value / size;
+  return `${scaled.toFixed((scaled < 100) + (scaled < 10))} ${name}`;
+}
+
+/** @type {(count: number, noun: string) => string} */
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @type {(values: number[]) => number} */
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+/** The devices of `gpu0`, `gpu0/sm41` or `gpu2:gpu5`. @type {(part: string) => string[]} */
+const devicesOf = (part) => part.split(/[:/]/).filter((name) => /^(gpu|dpu|nic)\d+$/.test(name));
+
+/** @type {(node: string, device?: string) => string} */
+const address = (node, device) => "#" + new URLSearchParams(device ? { node, device } : { node });
+
+/** @type {(node: string) => Element} */
+const nodeLink = (node) => html("a", { href: address(node) }, node);
+
+/** @type {(node: string, part: string) => Element} */
+const partLink = (node, part) => html("a", { href: address(node, devicesOf(part)[0]) }, part);
+
+/** @type {(word: string) => Element} */
+const tag = (word) => html("span", { class: `tag ${word}` }, word);
+
+/** @type {(word: string) => Element} */
+const coloured = (word) => html("span", { class: `word ${word}` }, word);
+
+/** @type {(...children: Child[]) => Element} */
+const faint = (...children) => html("span", { class: "faint" }, children);
+
+/** @type {(title: Child, ...children: Child[]) => Element} */
+const section = (title, ...children) => html("section", {}, title && html("h2", {}, title), children);
+
+/**
+ * A heading that ends in `#` is over numbers, and one that ends in `.` over text that does not wrap.
+ * @type {(headings: string[], rows: Child[][], attributes?: Object) => Element}
+ */
+function table(headings, rows, attributes = {}) {
+  const kind = (column) => ({ class: { "#": "number", ".": "tight" }[headings[column].at(-1)] });
+  const names = headings.map((heading) => heading.replace(/[#.]$/, ""));
+  return html("table", attributes,
+    names.some(Boolean) && html("tr", {}, names.map((name, column) => html("th", kind(column), name))),
+    rows.map((row) => html("tr", {}, row.map((cell, column) => html("td", kind(column), cell)))));
+}
+
+/** @type {(verdict: string, simulated: boolean, title: string, ...lines: Child[]) => Element} */
+function banner(verdict, simulated, title, ...lines) {
+  const word = verdict === "unheard" ? "NEVER HEARD FROM" : verdict.toUpperCase();
+  document.title = `${word}${simulated ? " (simulated)" : ""}: ${title}`;
+  return html("header", { class: verdict },
+    html("h1", {}, `${word}: ${title}`, simulated && tag("simulated")),
+    lines.map((line) => line && html("p", {}, line)));
+}
+
+/** @type {(hosts: string) => Child} */
+function hostList(hosts) {
+  const code = html("code", {}, hosts);
+  const click = async (event) => {
+    event.preventDefault();
+    const button = event.currentTarget;
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard?.writeText(hosts).then(() => (button.textContent = "Copied"), () => {});
+  };
+  return hosts && html("span", { class: "hosts" }, html("button", { click }, "Copy"), code);
+}
+
+/** A list, and below it whatever `draw` makes of the chosen item. @type {(label: string, names: string[], first: number, draw: (index: number) => Child) => Child} */
+function chooser(label, names, first, draw) {
+  const pane = html("div", {}, draw(first));
+  const change = (event) => pane.replaceChildren(html("div", {}, draw(event.target.selectedIndex)));
+  const options = names.map((name, index) => html("option", { selected: index === first }, name));
+  return [html("div", { class: "row" }, html("h2", {}, label), html("select", { change, "aria-label": label }, options)), pane];
+}
+
+/** Its contents are made when it is first opened. @type {(attributes: Object, summary: Child, draw: () => Child) => Element} */
+function folded(attributes, summary, draw) {
+  const toggle = ({ currentTarget }) => {
+    if (currentTarget.children.length === 1) currentTarget.append(html("div", {}, draw()));
+  };
+  return html("details", { ...attributes, toggle }, html("summary", {}, summary));
+}
