@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::catalogue::{CHECKS, Check, Metric, Rule};
+use crate::catalogue::{Axis, CHECKS, Check, FABRIC_COPY, Metric, Rule};
 use crate::plan::Terms;
 use crate::report::{CheckResult, JudgedMetric, MetricStatus};
 use crate::units::Unit;
@@ -17,7 +17,7 @@ pub struct Compared {
 
 pub static COMPARED: LazyLock<Vec<Compared>> = LazyLock::new(|| {
     // A figure between nodes tells as much of the other nodes as of this one.
-    let checks = CHECKS.iter().filter(|check| check.id != "fabric.copy");
+    let checks = CHECKS.iter().filter(|check| check.id != FABRIC_COPY);
     let of_check = |check: &'static Check| {
         check.metrics.iter().filter_map(move |metric| {
             Some(Compared { check, metric, is_steady: is_steady(metric)? })
@@ -33,6 +33,7 @@ fn is_steady(metric: &Metric) -> Option<bool> {
         (Rule::Link { contended, .. }, _) => Some(!contended),
         (Rule::Memory { floor, .. }, _) => Some(floor.is_some()),
         (Rule::Peers { .. }, _) => Some(true),
+        (Rule::Path { .. }, _) => Some(metric.axis == Some(Axis::Peer)),
         (_, BytesPerSecond | BitsPerSecond | PerSecond | Flops) => Some(false),
         (_, Seconds) if metric.name.contains("latency") && !metric.name.ends_with("_p99") => {
             Some(false)
@@ -111,7 +112,7 @@ pub fn of(results: &[CheckResult], plan: &Terms) -> Vec<Figure> {
 /// A figure for each peer, or else the one. Each says whether it missed its limit.
 fn points(metric: &JudgedMetric) -> impl Iterator<Item = (Option<u16>, f64, bool)> {
     let missed = metric.status == MetricStatus::Missed;
-    let by_peer = metric.series.as_ref().filter(|_| false);
+    let by_peer = metric.series.as_ref().filter(|series| series.by == Axis::Peer);
     let pairs = by_peer.into_iter().flat_map(|series| &series.points);
     let pairs = pairs.filter_map(move |&(peer, value)| {
         let is_past = metric.limit.as_ref().is_some_and(|limit| {

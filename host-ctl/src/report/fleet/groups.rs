@@ -86,7 +86,7 @@ pub fn causes(current: &[Run]) -> Vec<Cause> {
                 if follows || !told.insert((finding.code, &finding.device)) {
                     continue;
                 }
-                let is_outlier = [Code::LimitMissed, Code::RunsHot].contains(&finding.code);
+                let is_outlier = [Code::Outlier, Code::OutlierMild].contains(&finding.code);
                 let cause = (finding.code, is_outlier.then_some(result.check));
                 by_cause.entry(cause).or_default().push(Culprit {
                     node: run.node.name.clone(),

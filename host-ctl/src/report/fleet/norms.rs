@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::figures::{COMPARED, Figure, Slot};
-use super::runs::Kind;
+use crate::baseline::Kind;
 use super::runs::Run;
 
 /// With two nodes there is no telling which is odd.

@@ -71,9 +71,9 @@ impl<'a> Case<'a> {
             _ => symptom.shortfall >= symptom.norm.odd,
         };
         let code = if steady > 1 && symptoms[0].could_fail() {
-            Code::LimitMissed
+            Code::Outlier
         } else {
-            symptoms.iter().any(is_odd).then_some(Code::RunsHot)?
+            symptoms.iter().any(is_odd).then_some(Code::OutlierMild)?
         };
         Some(Self { is_link: devices.len() > 1, devices, code, symptoms, also: BTreeSet::new() })
     }
@@ -86,7 +86,7 @@ impl<'a> Case<'a> {
     fn rank(&self) -> (bool, bool, bool, Reverse<u16>) {
         let lead = self.lead();
         (
-            self.code == Code::LimitMissed,
+            self.code == Code::Outlier,
             lead.is_steady(),
             !self.is_link,
             Reverse(lead.figure.metric),
@@ -100,7 +100,7 @@ pub fn blame(run: &mut Run, norms: &Norms) {
     let cases = cases(run, norms, group);
     let mut cases = one_a_part(blame_shared_ends(cases, gpus));
     // A part at fault drags down whatever is measured with all GPUs at once.
-    if run.node.verdict == Verdict::Fail || cases.iter().any(|case| case.code == Code::LimitMissed)
+    if run.node.verdict == Verdict::Fail || cases.iter().any(|case| case.code == Code::Outlier)
     {
         cases.retain(|case| case.lead().is_steady());
     }
@@ -151,7 +151,7 @@ fn blame_shared_ends(cases: Vec<Case>, gpus: usize) -> Vec<Case> {
         cases.extend(Case::new(vec![gpu.clone()], symptoms));
     }
     let failed =
-        cases.iter().filter(|case| case.code == Code::LimitMissed).map(|case| &case.devices[0]);
+        cases.iter().filter(|case| case.code == Code::Outlier).map(|case| &case.devices[0]);
     let blamed: BTreeSet<String> = failed.chain(ends.into_keys()).cloned().collect();
     cases.extend(
         links.into_iter().filter(|link| !link.devices.iter().any(|end| blamed.contains(end))),
@@ -225,7 +225,7 @@ fn describe(run: &Run, case: &Case) -> Finding {
     let setting = of_devices
         .flat_map(|result| &result.findings)
         .find(|finding| SETTINGS.contains(&(finding.code, case.lead().check())));
-    match setting.filter(|_| case.code == Code::LimitMissed) {
+    match setting.filter(|_| case.code == Code::Outlier) {
         Some(setting) => Finding::new(
             Code::SlowByConfiguration,
             &part,
@@ -248,7 +248,7 @@ fn record(run: &mut Run, case: &Case) {
         let &Symptom { place, figure, norm, .. } = symptom;
         let result = &mut run.results[usize::from(figure.result)];
         results.insert(figure.result);
-        if case.code != Code::LimitMissed || !symptom.could_fail() {
+        if case.code != Code::Outlier || !symptom.could_fail() {
             continue;
         }
         run.figures[place].missed = true;

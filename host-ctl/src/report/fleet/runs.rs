@@ -12,32 +12,13 @@ use walkdir::WalkDir;
 
 use super::figures::{self, Figure};
 use super::{Damage, Gather, Keep};
+use crate::baseline::Kind;
 use crate::catalogue::{Code, INVENTORY, NODE_HEALTH};
 use crate::fleet::Roster;
 use crate::journal::{self, Header, History};
 use crate::judge::judge;
 use crate::plan::Terms;
 use crate::report::{CheckResult, Finding, NodeReport, Verdict, html};
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind {
-    hardware: String,
-    pub simulated: bool,
-}
-
-impl Kind {
-    fn of(history: &History) -> Self {
-        let models: BTreeSet<_> = history.gpus.iter().map(|gpu| &*gpu.info.model).collect();
-        let hardware = format!("{models:?}, {}", history.header.plan.profile);
-        Self { hardware, simulated: history.header.simulated }
-    }
-}
-
-impl std::fmt::Display for Kind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.hardware)
-    }
-}
 
 /// One judged journal.
 pub struct Run {
