@@ -1,6 +1,7 @@
 // Dependent loads through a ring of nodes, each of which holds the index of the next.
 #pragma once
 #include "common.cuh"
+#include "tma.cuh"
 
 constexpr u32 NODE_WORDS = 32;
 constexpr u32 MAX_HOPS = 1024;
@@ -29,7 +30,9 @@ struct Chase {
 static_assert(sizeof(Chase) == 48 && offsetof(Chase, node_mask) == 32, "see RawChase");
 
 // One launch is one turn, taken by the first block to arrive on an SM that has not had one.
-extern "C" __global__ void chase(const Chase job) {
+// `load` gives the next node, and the clock.
+template <typename Load>
+__device__ inline void take_turn(const Chase &job, Load load) {
     __shared__ u32 clocks[MAX_HOPS + 1];
     const u32 sm = sm_id() % MAX_SM_IDS;
     if (job.sm_had_turn[sm] || atomicExch(&job.turn->claimed, 1)) {
@@ -50,8 +53,7 @@ extern "C" __global__ void chase(const Chase job) {
             const u32 *address = job.ring + (node & job.node_mask) * NODE_WORDS;
             u32 now;
             sum += node;
-            asm volatile("ld.global.cg.u32 %0, [%2]; mov.u32 %1, %%clock;"
-                         : "=r"(node), "=r"(now) : "l"(address) : "memory");
+            load(address, node, now);
             clocks[hop] = now;
         }
         sum += node;
@@ -66,3 +68,26 @@ extern "C" __global__ void chase(const Chase job) {
         job.hop_cycles[hop] = clocks[hop + 1] - clocks[hop];
     }
 }
+
+extern "C" __global__ void chase(const Chase job) {
+    take_turn(job, [](const u32 *address, u32 &node, u32 &now) {
+        asm volatile("ld.global.cg.u32 %0, [%2]; mov.u32 %1, %%clock;"
+                     : "=r"(node), "=r"(now) : "l"(address) : "memory");
+    });
+}
+
+#if __CUDA_ARCH__ >= 900
+extern "C" __global__ void tma_chase(const Chase job) {
+    __shared__ __align__(16) volatile u32 head[4];
+    __shared__ u64 arrival;
+    const u32 barrier = u32(__cvta_generic_to_shared(&arrival));
+    const u32 stage = u32(__cvta_generic_to_shared(const_cast<u32 *>(head)));
+    u32 loads = 0;
+    tma_prepare(barrier);
+    take_turn(job, [&](const u32 *address, u32 &node, u32 &now) {
+        tma_load(stage, address, sizeof(head), barrier, loads++ % 2);
+        node = head[0];
+        now = u32(clock());
+    });
+}
+#endif

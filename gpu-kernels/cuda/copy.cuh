@@ -1,5 +1,6 @@
 #pragma once
 #include "common.cuh"
+#include "tma.cuh"
 
 extern "C" __global__ void copy(Cell *to, const Cell *from, u64 count) {
     const u64 stride = u64(gridDim.x) * blockDim.x;
@@ -28,8 +29,6 @@ extern "C" __global__ void split_warp_copy(Cell *even_to, const Cell *even_from,
 }
 
 #if __CUDA_ARCH__ >= 900
-constexpr u64 TMA_BUDGET_NANOSECONDS = 2000000000;
-
 // One thread a block has the tensor memory accelerator move one tile through shared memory.
 extern "C" __global__ void tma_copy(char *to, const char *from, u64 bytes, u32 tile_bytes) {
     extern __shared__ __align__(128) char tile[];
@@ -39,20 +38,8 @@ extern "C" __global__ void tma_copy(char *to, const char *from, u64 bytes, u32 t
     const u64 offset = u64(blockIdx.x) * tile_bytes;
     const u32 size = u32(min(u64(tile_bytes), bytes - offset));
 
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(size)
-                 : "memory");
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 ::"r"(stage), "l"(from + offset), "r"(size), "r"(barrier) : "memory");
-    const u64 start = nanoseconds();
-    for (u32 arrived = 0; !arrived;) {
-        asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0;"
-                     "selp.u32 %0, 1, 0, done; }" : "=r"(arrived) : "r"(barrier) : "memory");
-        if (!arrived && nanoseconds() - start > TMA_BUDGET_NANOSECONDS) {
-            __trap();
-        }
-    }
+    tma_prepare(barrier);
+    tma_load(stage, from + offset, size, barrier, 0);
     asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
                  ::"l"(to + offset), "r"(stage), "r"(size) : "memory");
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");

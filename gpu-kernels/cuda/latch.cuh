@@ -12,3 +12,19 @@ extern "C" __global__ void latch(const volatile u32 *gate, u32 ticket, u64 budge
 extern "C" __global__ void echo(volatile u32 *out, u32 token) {
     *out = token;
 }
+
+// Holds a stream on each of several GPUs, which all watch one word of the leader's memory. Only the
+// leader has a `gate`, and it sets the word when its host opens that.
+extern "C" __global__ void joint_latch(const volatile u32 *gate, u32 gate_ticket, volatile u32 *word, u32 ticket,
+                                       volatile u32 *expired, u64 budget_nanoseconds) {
+    const u64 start = nanoseconds();
+    while (*word != ticket) {
+        if (gate && *gate == gate_ticket) {
+            *word = ticket;
+            __threadfence_system();
+        } else if (nanoseconds() - start > budget_nanoseconds) {
+            *expired = gate_ticket;
+            return;
+        }
+    }
+}

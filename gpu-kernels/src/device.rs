@@ -5,7 +5,7 @@ use rackqual_shared::wire::{
 };
 
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
-use crate::{Loaded, Slice};
+use crate::{Loaded, Sharing, Slice};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -81,6 +81,8 @@ pub trait Gpu {
     /// Memory of another GPU, until `release_all`. `None` if this GPU cannot reach it.
     fn allocate_on_peer(&mut self, uuid: &str, bytes: u64) -> Result<Option<Span>>;
 
+    fn sharing(&mut self) -> &mut dyn Sharing;
+
     fn run_in_order(&mut self, ops: &[Op]) -> Result<Vec<Outcome>> {
         Ok(self.run(&[ops])?.concat())
     }
@@ -91,6 +93,8 @@ pub enum Buffer {
     Host,
     Device(usize),
     Peer,
+    /// Memory that is shared between processes.
+    Window(usize),
 }
 
 /// A range of bytes. Back ends refuse one that leaves its buffer or splits a cell.
@@ -132,6 +136,8 @@ pub enum Engine {
     Driver,
     Sm,
     Tma,
+    /// A kernel's stores to a multicast group.
+    Multicast,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -267,6 +273,7 @@ pub struct Chase<'a> {
     pub hops: u32,
     /// Walk the path once before timing it, so that it is in the nearest L2 slice.
     pub warm: bool,
+    pub by_tma: bool,
 }
 
 impl Chase<'_> {

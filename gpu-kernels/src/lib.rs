@@ -3,9 +3,11 @@
 pub mod cuda;
 mod device;
 pub mod kmsg;
+pub mod lending;
 mod load;
 pub mod pattern;
 pub mod send;
+mod sharing;
 mod sysfs;
 
 pub use device::{
@@ -13,4 +15,5 @@ pub use device::{
     Transfer, Turn, Writes,
 };
 pub use load::{Loaded, Slice, Unit, Wrong};
+pub use sharing::{Joint, Sharing};
 pub use sysfs::pci_address;

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod baseline;
 mod bundle;
 mod catalogue;
 mod commands;
@@ -11,6 +12,7 @@ mod journal;
 mod judge;
 mod kernel_log;
 mod names;
+mod nvbandwidth;
 mod output;
 mod plan;
 mod report;
@@ -18,18 +20,17 @@ mod run;
 mod selftest;
 mod sim;
 mod stats;
+mod topology;
 mod units;
 mod worker;
 mod workloads;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 const BAD_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    ExitCode::from(commands::Command::parse().execute().unwrap_or_else(|error| {
+    ExitCode::from(commands::Command::as_invoked().execute().unwrap_or_else(|error| {
         output::note(format_args!("rackqual: {error:#}"));
         BAD_USAGE
     }))

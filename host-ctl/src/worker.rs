@@ -5,11 +5,12 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::Context;
 use rackqual_gpu::{Gpu, Node, Result};
+use rackqual_shared::wire::peers::Token;
 use rackqual_shared::wire::{Command, Failure, Reply, Sign};
 use rackqual_shared::{channel, worker};
 
 use crate::selftest::{Plant, Planted};
-use crate::workloads::{self, Controller};
+use crate::workloads::{self, Controller, Meeting};
 
 /// Serves commands until the controller hangs up.
 pub fn serve(node: &dyn Node, plant: Option<Plant>) -> anyhow::Result<()> {
@@ -69,6 +70,18 @@ impl Line {
 impl Controller for Line {
     fn send(&mut self, reply: &Reply) -> Result<()> {
         channel::send(self.0.get_ref(), reply).map_err(Failure::software)
+    }
+
+    fn meet(&mut self, token: Token) -> Result<Meeting> {
+        self.send(&Reply::Meet(token))?;
+        let mut offers = Vec::new();
+        loop {
+            match self.receive()? {
+                Command::Offer(token) => offers.push(token),
+                Command::Met { count, least } => return Ok(Meeting { count, least, offers }),
+                command => return Err(out_of_turn(&command)),
+            }
+        }
     }
 
     fn least(&mut self, value: f64) -> Result<f64> {

@@ -10,11 +10,13 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 use super::error::Doing;
 use super::kernels::{Kernels, RawMismatch};
 use super::memory::{Buffers, DeviceMemory, PinnedMemory, Region, map_host_memory};
-use crate::{Buffer, Engine, Op, Outcome, Result};
+use crate::{Buffer, Engine, Joint, Op, Outcome, Result};
 
 /// Queueing a batch takes under a millisecond. Should the host stall for longer than this, the
 /// work starts without it, which can only lower a rate.
 const LATCH_BUDGET: Duration = Duration::from_millis(50);
+/// Other processes, perhaps on other nodes, have to queue their work too.
+const JOINT_BUDGET: Duration = Duration::from_secs(2);
 const MAX_OPS: usize = 256;
 
 pub struct Batcher {
@@ -40,13 +42,14 @@ impl Batcher {
         })
     }
 
-    /// `streams` has at least one stream, and one for each lane.
-    pub fn start(
+    /// `streams` has at least one stream, and one for each lane. Nothing runs until `open`.
+    pub fn queue(
         &mut self,
         kernels: &Kernels,
         buffers: &Buffers,
         streams: &[Arc<CudaStream>],
         lanes: &[&[Op]],
+        joint: Option<Joint>,
     ) -> Result<()> {
         const ACTION: &str = "queueing work";
         while self.marks.len() < lanes.iter().map(|lane| lane.len() + 1).sum() {
@@ -55,7 +58,16 @@ impl Batcher {
         self.ticket = self.ticket.wrapping_add(1);
         let mismatches = self.mismatches.region();
         mismatches.fill(0, &streams[0])?;
-        kernels.latch(&streams[0], self.gate.region(), self.ticket, LATCH_BUDGET)?;
+        match joint {
+            None => kernels.latch(&streams[0], self.gate.region(), self.ticket, LATCH_BUDGET)?,
+            Some(joint) => kernels.joint_latch(
+                &streams[0],
+                (self.gate.region(), self.ticket),
+                buffers.region(joint.word)?,
+                joint,
+                JOINT_BUDGET,
+            )?,
+        }
         self.origin.record(&streams[0]).doing(ACTION)?;
 
         let mut mark = 0;
@@ -72,8 +84,16 @@ impl Batcher {
                 mark += 1;
             }
         }
-        self.gate.signal().store(self.ticket, Ordering::Release);
         Ok(())
+    }
+
+    pub fn open(&mut self) {
+        self.gate.signal().store(self.ticket, Ordering::Release);
+    }
+
+    /// After `finish`: whether a joint latch gave up waiting.
+    pub fn expired(&self) -> bool {
+        self.gate.bytes()[4..8] == self.ticket.to_ne_bytes()
     }
 
     /// Waits for the lanes that were last started.
@@ -115,6 +135,7 @@ fn enqueue(
             match engine {
                 Engine::Driver => to.copy_from(from, stream),
                 Engine::Sm => kernels.copy(stream, to, from, transfer.from.buffer == Buffer::Host),
+                Engine::Multicast => kernels.multicast_copy(stream, to, from),
                 Engine::Tma => kernels.tma_copy(stream, to, from),
             }
         }

@@ -6,18 +6,23 @@ use std::time::Instant;
 use std::{fs, thread};
 
 use cudarc::driver::{CudaContext, CudaStream};
+use rackqual_shared::wire::peers::{Handle, Wiring};
 use rackqual_shared::wire::{Failure, GpuInfo, HostBuffer, Link, Placement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::arena::Arena;
 use super::batch::Batcher;
 use super::error::Doing;
-use super::inventory;
 use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
 use super::memory::{Buffers, DeviceMemory, PinnedMemory, map_host_memory};
 use super::stress::Stresser;
+use super::windows::{Windows, has_multicast};
+use super::{health, inventory};
 use crate::sysfs::{self, Sysfs};
-use crate::{Answers, Buffer, Chase, Gpu, Loaded, Op, Outcome, Puts, Result, Slice, Span, Turn};
+use crate::{
+    Answers, Buffer, Chase, Gpu, Joint, Loaded, Op, Outcome, Puts, Result, Sharing, Slice, Span,
+    Turn,
+};
 
 const MINIMAL_HOST_BYTES: u64 = 2 << 20;
 /// Below this, the slices that the buffer is timed in are too short to show a link's full rate.
@@ -38,7 +43,13 @@ pub struct CudaGpu {
 }
 
 impl CudaGpu {
-    pub fn open(ordinal: usize, info: GpuInfo, host_buffer: HostBuffer) -> Result<Self> {
+    /// The thread and its host memory are placed on `numa_node`.
+    pub fn open(
+        ordinal: usize,
+        info: GpuInfo,
+        host_buffer: HostBuffer,
+        numa_node: Option<u32>,
+    ) -> Result<Self> {
         let sysfs = Sysfs::default();
         let cache_bytes = sysfs.last_level_cache_bytes();
         let host_bytes = match host_buffer {
@@ -46,10 +57,10 @@ impl CudaGpu {
             HostBuffer::BeyondCache => (cache_bytes.unwrap_or(0) / 4 * 5).max(LEAST_COPY_BYTES),
             HostBuffer::Bytes(bytes) => bytes.max(MINIMAL_HOST_BYTES),
         };
-        if let Some(cpus) = info.numa_node.and_then(|node| sysfs.node_cpus(node)) {
+        if let Some(cpus) = numa_node.and_then(|node| sysfs.node_cpus(node)) {
             run_on(&cpus);
         }
-        let numa_node = info.numa_node;
+
         let mapping = thread::Builder::new()
             .spawn(move || map_host_memory(host_bytes.next_multiple_of(4096), numa_node))
             .map_err(Failure::software)?;
@@ -64,6 +75,7 @@ impl CudaGpu {
                 host: PinnedMemory::new(&context, map)?,
                 device: Arena::default(),
                 peer: None,
+                windows: Windows::default(),
             },
             batcher: Batcher::new(&context)?,
             echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
@@ -84,7 +96,16 @@ impl CudaGpu {
 
     fn start(&mut self, lanes: &[&[Op]]) -> Result<()> {
         self.need_streams(lanes.len())?;
-        self.batcher.start(&self.kernels, &self.buffers, &self.streams, lanes)
+        self.batcher.queue(&self.kernels, &self.buffers, &self.streams, lanes, None)?;
+        self.batcher.open();
+        Ok(())
+    }
+
+    fn window(&self, index: usize) -> Span {
+        Span::whole(
+            Buffer::Window(index),
+            self.buffers.windows.region(index).map_or(0, |region| region.bytes()),
+        )
     }
 
     /// Every byte is `fill` by the time that any stream can use it.
@@ -140,6 +161,7 @@ impl Gpu for CudaGpu {
 
     fn release_all(&mut self) {
         self.stresser = None;
+        self.buffers.windows = Windows::default();
         self.buffers.device.release_all();
         if let Some(peer) = self.buffers.peer.take() {
             // Freeing it makes the peer's context current.
@@ -161,6 +183,10 @@ impl Gpu for CudaGpu {
         self.echo.signal().store(0, Ordering::Release);
         self.kernels.latch(&self.streams[0], self.echo.region(), 1, time)?;
         self.streams[0].synchronize().doing("stalling")
+    }
+
+    fn sharing(&mut self) -> &mut dyn Sharing {
+        self
     }
 
     fn give_back_memory(&mut self) {
@@ -284,5 +310,47 @@ impl Gpu for CudaGpu {
         stream.synchronize().doing("dispatching")?;
         let seconds = start.elapsed().as_secs_f64();
         Ok((self.echo.signal().load(Ordering::Acquire), seconds))
+    }
+}
+
+impl Sharing for CudaGpu {
+    fn wiring(&self) -> Wiring {
+        Wiring { multicast: has_multicast(&self.context), ..health::wiring(&self.info.pci_address) }
+    }
+
+    fn share(&mut self, bytes: u64, across_hosts: bool) -> Result<(Span, Handle)> {
+        let (index, handle) = self.buffers.windows.share(&self.context, bytes, across_hosts)?;
+        Ok((self.window(index), handle))
+    }
+
+    fn attach(&mut self, handle: &Handle) -> Result<Option<Span>> {
+        Ok(self.buffers.windows.attach(&self.context, handle)?.map(|index| self.window(index)))
+    }
+
+    fn create_group(&mut self, members: u32, across_hosts: bool) -> Result<Handle> {
+        self.buffers.windows.create_group(members, across_hosts)
+    }
+
+    fn join_group(&mut self, handle: &Handle) -> Result<()> {
+        self.kernels.load_multicast(&self.context)?;
+        self.buffers.windows.join_group(&self.context, handle)
+    }
+
+    fn bind_group(&mut self) -> Result<Span> {
+        self.buffers.windows.bind_group(&self.context).map(|index| self.window(index))
+    }
+
+    fn run_jointly(
+        &mut self,
+        lanes: &[&[Op]],
+        joint: Joint,
+        all_queued: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Option<Vec<Vec<Outcome>>>> {
+        self.need_streams(lanes.len())?;
+        self.batcher.queue(&self.kernels, &self.buffers, &self.streams, lanes, Some(joint))?;
+        let met = all_queued();
+        self.batcher.open();
+        let outcomes = self.batcher.finish(lanes)?;
+        met.map(|()| (!self.batcher.expired()).then_some(outcomes))
     }
 }

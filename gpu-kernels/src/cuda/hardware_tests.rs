@@ -9,7 +9,8 @@ use super::CudaNode;
 use super::gpu::CudaGpu;
 use crate::pattern::{Pattern, Shape};
 use crate::{
-    Chase, Engine, Gpu, Mismatch, Node, Op, Puts, Slice, Span, Sweep, Transfer, Unit, Writes,
+    Chase, Engine, Gpu, Joint, Mismatch, Node, Op, Puts, Sharing, Slice, Span, Sweep, Transfer,
+    Unit, Writes,
 };
 
 /// Neither whole tiles nor whole warps.
@@ -18,10 +19,10 @@ const RANDOM: Pattern = Pattern { shape: Shape::Random { key: 7 }, inverted: fal
 
 /// The GPU as it is, and as an sm_70, which loads the other PTX.
 fn gpus() -> impl Iterator<Item = CudaGpu> {
-    let info = CudaNode.discover().unwrap().1.remove(0);
+    let info = CudaNode::default().discover().unwrap().1.remove(0);
     [info.compute_capability, (7, 0)].into_iter().map(move |compute_capability| {
         let info = rackqual_shared::wire::GpuInfo { compute_capability, ..info.clone() };
-        CudaGpu::open(0, info, HostBuffer::Bytes(8 << 20)).unwrap()
+        CudaGpu::open(0, info, HostBuffer::Bytes(8 << 20), None).unwrap()
     })
 }
 
@@ -165,7 +166,7 @@ fn a_chase_visits_each_sm_once_and_survives_a_corrupt_ring() {
         let ring: Vec<u32> = (0..1024).flat_map(|node| [(node + 1) % 1024; 32]).collect();
         let ring = place(&mut gpu, &ring);
         let starts: Vec<u32> = (0..gpu.info().sm_count).collect();
-        let chase = Chase { ring, starts: &starts, hops: 9, warm: true };
+        let chase = Chase { ring, starts: &starts, hops: 9, warm: true, by_tma: false };
         let turns = gpu.chase(&chase).unwrap();
         assert_eq!(
             turns.iter().filter_map(|turn| turn.sm).collect::<BTreeSet<_>>().len(),
@@ -174,6 +175,10 @@ fn a_chase_visits_each_sm_once_and_survives_a_corrupt_ring() {
         for (start, turn) in (0..).zip(&turns) {
             assert_eq!(turn.sum, start * 10 + 55);
             assert!(turn.hop_seconds.len() == 9 && turn.hop_seconds.iter().all(|&hop| hop > 0.0));
+        }
+        if gpu.info().has_tma() {
+            let by_tma = gpu.chase(&Chase { by_tma: true, ..chase }).unwrap();
+            assert!(by_tma.iter().map(|turn| turn.sum).eq(turns.iter().map(|turn| turn.sum)));
         }
         run(&mut gpu, &[Op::fill(ring, RANDOM)]);
         assert_ne!(gpu.chase(&chase).unwrap()[0].sum, 55);
@@ -327,4 +332,23 @@ fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
             "{wrong:?}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_window_is_reached_by_its_handle_and_the_joint_latch_waits_for_its_leader() {
+    let mut both = gpus();
+    let (mut leader, mut follower) = (both.next().unwrap(), both.next().unwrap());
+    let (own, handle) = leader.share(4 << 20, false).unwrap();
+    follower.share(4 << 20, false).unwrap();
+    let far = follower.attach(&handle).unwrap().unwrap();
+    run(&mut leader, &[Op::fill(own, Shape::Solid(0).into())]);
+    let (data, write) = (own.part(4096, RAGGED), [Op::fill(far.part(4096, RAGGED), RANDOM)]);
+    let joint = |window: Span, leads, ticket| Joint { word: window.part(0, 16), leads, ticket };
+
+    // The two share a context here, so the leader's wait is for the follower's work too.
+    let mut lead = || leader.run_jointly(&[], joint(own, true, 1), &mut || Ok(())).map(drop);
+    assert!(follower.run_jointly(&[&write], joint(far, false, 1), &mut lead).unwrap().is_some());
+    assert_eq!(run(&mut leader, &[Op::compare(data, RANDOM)]), None);
+    assert!(follower.run_jointly(&[], joint(far, false, 2), &mut || Ok(())).unwrap().is_none());
 }

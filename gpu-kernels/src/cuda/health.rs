@@ -7,8 +7,12 @@ use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings::field_id::*;
-use nvml_wrapper_sys::bindings::nvmlEccSramErrorStatus_t;
+use nvml_wrapper_sys::bindings::{
+    nvmlEccSramErrorStatus_t,
+    nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_GPU as NVLINK_TO_GPU,
+};
 use rackqual_shared::wire::load::Vitals;
+use rackqual_shared::wire::peers::Wiring;
 use rackqual_shared::wire::{GpuInfo, Host, Sign, Unavailable, clip};
 
 use super::inventory::{host, managed, nvml, surroundings};
@@ -86,7 +90,7 @@ fn sram_worn_out(gpu: &Device) -> Option<u64> {
 }
 
 /// The sum over the links, if each gave its count.
-fn over_links(gpu: &Device, links: u32, id: u32) -> Option<u64> {
+fn over_links(gpu: &Device, links: std::ops::Range<u32>, id: u32) -> Option<u64> {
     let ask = gpu.nvml().lib().nvmlDeviceGetFieldValues.as_ref().ok()?;
     // SAFETY: the structs are plain integers, and there are as many as stated.
     unsafe {
@@ -95,8 +99,9 @@ fn over_links(gpu: &Device, links: u32, id: u32) -> Option<u64> {
             scopeId: link,
             ..std::mem::zeroed()
         };
-        let mut values: Vec<_> = (0..links).map(field).collect();
-        let asked = links > 0 && ask(gpu.handle(), links.cast_signed(), values.as_mut_ptr()) == 0;
+        let mut values: Vec<_> = links.map(field).collect();
+        let asked = !values.is_empty()
+            && ask(gpu.handle(), values.len().try_into().ok()?, values.as_mut_ptr()) == 0;
         values
             .iter()
             .map(|field| (asked && field.nvmlReturn == 0).then_some(field.value.ullVal))
@@ -118,7 +123,7 @@ fn numbers(gpu: &Device) -> Vec<(&'static str, Option<u64>)> {
         *value = LINK_FIELDS
             .iter()
             .find(|row| row.0 == *name)
-            .and_then(|row| over_links(gpu, links, row.1));
+            .and_then(|row| over_links(gpu, 0..links, row.1));
     }
     let states: Vec<bool> =
         (0..links).filter_map(|link| gpu.link_wrapper_for(link).is_active().ok()).collect();
@@ -169,6 +174,49 @@ pub fn examine(address: &str) -> Vec<Sign> {
         }
     }
     signs
+}
+
+/// nvml-wrapper's own call of this loses the answer.
+fn leads_to_a_gpu(gpu: &Device, link: u32) -> bool {
+    let Ok(ask) = &gpu.nvml().lib().nvmlDeviceGetNvLinkRemoteDeviceType else { return false };
+    let mut kind = u32::MAX;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { ask(gpu.handle(), link, &raw mut kind) == 0 && kind == NVLINK_TO_GPU }
+}
+
+pub fn wiring(address: &str) -> Wiring {
+    let Some(gpu) = managed(address) else { return Wiring::default() };
+    let known = fields(
+        &gpu,
+        [NVML_FI_DEV_NVLINK_LINK_COUNT, NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON].into_iter(),
+    );
+    let [links, common_speed] = [0, 1].map(|index| {
+        known.get(index).copied().flatten().and_then(|value| u32::try_from(value).ok()).unwrap_or(0)
+    });
+    let (mut wiring, mut megabytes) = (Wiring::default(), u64::from(common_speed));
+    for index in (0..links.min(64))
+        .filter(|&index| gpu.link_wrapper_for(index).is_active().is_ok_and(|up| up))
+    {
+        let link = gpu.link_wrapper_for(index);
+        if megabytes == 0 {
+            megabytes =
+                over_links(&gpu, index..index + 1, NVML_FI_DEV_NVLINK_GET_SPEED).unwrap_or(0);
+        }
+        // A virtual machine may hide a switch's address.
+        let far_gpu = link
+            .remote_pci_info()
+            .ok()
+            .and_then(|far| pci_address(&far.bus_id))
+            .filter(|far| managed(far).is_some());
+        match far_gpu {
+            None => wiring.to_switch += u32::from(!leads_to_a_gpu(&gpu, index)),
+            Some(far) => match wiring.to_gpus.iter_mut().find(|(address, _)| *address == *far) {
+                Some((_, count)) => *count += 1,
+                None => drop(wiring.to_gpus.push((clip(far), 1))),
+            },
+        }
+    }
+    Wiring { bytes_per_second: (megabytes > 0).then_some(megabytes as f64 * 1e6), ..wiring }
 }
 
 /// GPUs that the driver counts and can no longer reach.

@@ -21,7 +21,11 @@ use crate::{Gpu, Node, Result};
 
 const OLDEST_CUDA: u32 = 12_000;
 
-pub struct CudaNode;
+#[derive(Default)]
+pub struct CudaNode {
+    /// Leave CPUs and host memory where the caller put them.
+    pub unplaced: bool,
+}
 
 impl Node for CudaNode {
     fn discover(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
@@ -55,7 +59,9 @@ impl Node for CudaNode {
         }
         let ordinal = ordinal_of(uuid)?;
         let index = ordinal.unsigned_abs() as usize;
-        Ok(Box::new(CudaGpu::open(index, describe(ordinal)?, host_buffer)?))
+        let info = describe(ordinal)?;
+        let numa_node = info.numa_node.filter(|_| !self.unplaced);
+        Ok(Box::new(CudaGpu::open(index, info, host_buffer, numa_node)?))
     }
 }
 

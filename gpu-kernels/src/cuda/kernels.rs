@@ -15,10 +15,12 @@ use rackqual_shared::wire::{Failure, GpuInfo};
 use super::error::Doing;
 use super::memory::Region;
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
-use crate::{Chase, Mismatch, Puts, Result, Sweep, Writes};
+use crate::{Chase, Joint, Mismatch, Puts, Result, Sweep, Writes};
 
 const SM_70: &str = include_str!("../../ptx/sm_70.ptx");
 const SM_90: &str = include_str!("../../ptx/sm_90.ptx");
+
+const MULTICAST: &str = include_str!("../../ptx/multicast.ptx");
 
 const SWEEP_THREADS: u32 = 256;
 const SWEEP_TILE_BYTES: u64 = SWEEP_THREADS as u64 * 4 * CELL_BYTES;
@@ -152,6 +154,9 @@ pub struct Kernels {
     split_warp_copy: CudaFunction,
     tma_copy: Option<CudaFunction>,
     chase: CudaFunction,
+    tma_chase: Option<CudaFunction>,
+    joint_latch: CudaFunction,
+    multicast_copy: Option<CudaFunction>,
     search: CudaFunction,
     put: CudaFunction,
 }
@@ -193,6 +198,9 @@ impl Kernels {
             split_warp_copy: find("split_warp_copy")?,
             tma_copy: gpu.has_tma().then(|| find("tma_copy")).transpose()?,
             chase: find("chase")?,
+            tma_chase: gpu.has_tma().then(|| find("tma_chase")).transpose()?,
+            joint_latch: find("joint_latch")?,
+            multicast_copy: None,
             search: find("search")?,
             put: find("put")?,
         })
@@ -209,6 +217,59 @@ impl Kernels {
         let budget = u64::try_from(budget.as_nanos()).map_err(Failure::software)?;
         // SAFETY: it reads one word.
         unsafe { launch!(stream, &self.latch, grid(1, 1)?, gate, ticket, budget) }
+    }
+
+    /// `gate` has the host's word, and after it the one that is set if the budget runs out.
+    pub fn joint_latch(
+        &self,
+        stream: &CudaStream,
+        gate: (Region, u32),
+        word: Region,
+        joint: Joint,
+        budget: Duration,
+    ) -> Result<()> {
+        let (opener, expired) = (
+            if joint.leads { gate.0.slot(0, 4)?.address() } else { 0 },
+            gate.0.slot(1, 4)?.address(),
+        );
+        let (word, budget) = (
+            word.part(0, 4)?.address(),
+            u64::try_from(budget.as_nanos()).map_err(Failure::software)?,
+        );
+        // SAFETY: it touches those three words.
+        unsafe {
+            launch!(
+                stream,
+                &self.joint_latch,
+                grid(1, 1)?,
+                opener,
+                gate.1,
+                word,
+                joint.ticket,
+                expired,
+                budget
+            )
+        }
+    }
+
+    /// Only a driver that has multicast can read its PTX.
+    pub fn load_multicast(&mut self, context: &Arc<CudaContext>) -> Result<()> {
+        let module =
+            context.load_module(Ptx::from_src(MULTICAST)).doing("loading the multicast kernel")?;
+        self.multicast_copy =
+            Some(module.load_function("multicast_copy").doing("loading a kernel")?);
+        Ok(())
+    }
+
+    pub fn multicast_copy(&self, stream: &CudaStream, to: Region, from: Region) -> Result<()> {
+        let kernel = self
+            .multicast_copy
+            .as_ref()
+            .ok_or_else(|| Failure::software("there is no multicast group"))?;
+        let count = to.part(0, from.bytes())?.bytes() / CELL_BYTES;
+        let config = grid(count.div_ceil(COPY_THREADS.into()), COPY_THREADS)?;
+        // SAFETY: it touches `count` cells of each region.
+        unsafe { launch!(stream, kernel, config, to.address(), from.address(), count) }
     }
 
     pub fn echo(&self, stream: &CudaStream, out: Region, token: u32) -> Result<()> {
@@ -320,8 +381,10 @@ impl Kernels {
             hops: chase.hops,
             warm: chase.warm.into(),
         };
+        let kernel = if chase.by_tma { self.tma_chase.as_ref() } else { Some(&self.chase) };
+        let kernel = kernel.ok_or_else(|| Failure::software("this GPU has no TMA"))?;
         // SAFETY: every index is masked into the ring, and the outputs were measured above.
-        unsafe { launch!(stream, &self.chase, grid(self.blocks_to_reach_every_sm(), 1)?, job) }
+        unsafe { launch!(stream, kernel, grid(self.blocks_to_reach_every_sm(), 1)?, job) }
     }
 
     /// `times` takes two `u64` for each block.

@@ -13,9 +13,10 @@ use rackqual_shared::wire::Failure;
 
 use super::arena::Arena;
 use super::error::Doing;
+use super::windows::Windows;
 use crate::{Buffer, Result, Span, Transfer};
 
-/// Bytes that a kernel may touch for as long as `'a`. Only this module makes one.
+/// Bytes that a kernel may touch for as long as `'a`.
 #[derive(Clone, Copy)]
 pub struct Region<'a> {
     address: u64,
@@ -24,6 +25,12 @@ pub struct Region<'a> {
 }
 
 impl Region<'_> {
+    /// # Safety
+    /// The bytes must stay mapped for as long as the region lasts.
+    pub(super) unsafe fn mapped(address: u64, bytes: u64) -> Self {
+        Self { address, bytes, owner: PhantomData }
+    }
+
     pub fn address(self) -> u64 {
         self.address
     }
@@ -212,6 +219,7 @@ pub struct Buffers {
     pub host: PinnedMemory,
     pub device: Arena,
     pub peer: Option<DeviceMemory>,
+    pub windows: Windows,
 }
 
 impl Buffers {
@@ -219,6 +227,7 @@ impl Buffers {
         let whole = match span.buffer {
             Buffer::Host => Some(self.host.region()),
             Buffer::Device(index) => self.device.region(index),
+            Buffer::Window(index) => self.windows.region(index),
             Buffer::Peer => self.peer.as_ref().map(DeviceMemory::region),
         };
         span.within(whole.and_then(|whole| length(whole.bytes).ok()))?;

@@ -14,6 +14,7 @@ mod kernels;
 mod memory;
 mod sender;
 mod stress;
+mod windows;
 
 pub use inventory::CudaNode;
 pub use sender::CudaSender;

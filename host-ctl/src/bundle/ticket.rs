@@ -183,6 +183,7 @@ fn command(history: &History, result: &CheckResult, finding: &Finding) -> Option
     flag("seed", &header.seed.to_string());
     let everything = alone.is_none_or(|check| check.id == NODE_STRESS);
     let needs_company = everything
+        || alone.is_some_and(catalogue::Check::needs_a_crew)
         || finding.layer == Some(Layer::Peers)
         || !finding.device.starts_with(&result.device)
         || finding.device.contains(':');

@@ -74,7 +74,7 @@ codes! {
         "Check for other load on host memory, then the PCIe replay counters; reseat the card."
     HbmSlow "hbm-slow" Fail "The GPU's memory is below its limit"
         "Check the memory's clock, temperature and corrected errors; if they are normal, replace the GPU."
-    LimitMissed "limit-missed" Fail "A metric with no limit of its own missed one that you set"
+    LimitMissed "limit-missed" Fail "A metric with no limit of its own missed yours, or the baseline's"
         "Compare with a node that is known to be good, and check that the limit suits this hardware."
     GpuMissing "gpu-missing" Fail "There are fewer GPUs than the plan expects"
         "Compare lspci with nvidia-smi and check CUDA_VISIBLE_DEVICES; power-cycle, then reseat."
@@ -132,6 +132,16 @@ codes! {
         "Check the NIC's cooling, modules and firmware, and power-cycle it; replace it if it recurs."
     NvlinkDown "nvlink-down" Fail "Fewer NVLinks are up than on the other GPUs, or than before"
         "Check Fabric Manager and reset the GPUs; if the links stay down, reseat the bridge or replace the baseboard."
+    NvlinkSlow "nvlink-slow" Fail "Copies over NVLink are below their limit"
+        "Check the NVLink error counters and Fabric Manager, and reset the GPUs; then reseat the bridge or replace the baseboard."
+    PeerSlow "peer-slow" Fail "Copies between GPUs, over PCIe or an unknown path, are below their limit"
+        "Compare nvidia-smi topo -m with a good node's, and check ACS and IOMMU settings; then reseat the card or the bridge."
+    ImportedMiscompare "imported-miscompare" Fail
+        "nvbandwidth stopped at data that a copy had changed"
+        "Take the node out of service, and find the part with rackqual run."
+    Outlier "outlier" Fail
+        "A figure is well below that of like hardware in the fleet"
+        "Run the node again when it is idle; if the same part stays low, compare its clocks, cooling and links with a good node's."
     PcieReplays "pcie-replays" Fail "The host link had to send many packets again"
         "Reseat the card and its riser or cable; if they go on, suspect the retimer, and swap slots."
     SwitchSlow "switch-slow" Fail "Every GPU under one PCIe switch has a slow host link"
@@ -184,6 +194,12 @@ codes! {
         "Mend the setting that the message names, and run again. Replace nothing yet."
     HealthUnread "health-unread" Inconclusive "NVML gave none of a GPU's health signals"
         "Make NVML available: in a container, add the utility driver capability."
+    PeerThroughHost "peer-through-host" Inconclusive "GPUs with NVLink cannot reach each other, so their traffic goes through the host"
+        "Start Fabric Manager, or IMEX between nodes; check for MIG, and that a virtual machine was given the switches."
+    RankMissing "rank-missing" Inconclusive "A rank of fabric.copy never came, or left"
+        "Read that rank's own report. If it has none, check that it was started, that UDP gets through, and that it has the same key."
+    Unjudged "unjudged" Inconclusive "No imported figure had anything to be judged against"
+        "Give a --baseline, or limits with --set or --plan; or test the node with rackqual run."
     SoftwareError "software-error" Inconclusive "The driver or the host refused an operation"
         "Mend the cause that the message names, and run again."
     NotFinished "not-finished" Inconclusive "A check or the run did not reach its end"
@@ -194,6 +210,8 @@ codes! {
         "Use a larger buffer: this one cannot show a fault in host memory."
     PeakUnknown "peak-unknown" Warn "Rates have no limit, since the hardware's peak could not be read"
         "Give the link under [expect], or the rates under [limits], in a plan."
+    NoBaseline "no-baseline" Warn "The baseline has nothing for this hardware and method"
+        "Make one from good nodes of this kind, tested in the same way."
     LinkUnread "link-unread" Warn "The link's width and speed could not be read under load"
         "Make NVML or sysfs available to rackqual."
     EuUnavailable "eu-unavailable" Warn "DOCA would start no thread on some execution units, so they were not tested"
@@ -234,6 +252,9 @@ codes! {
         "Look it up in NVIDIA's Xid catalogue, and give it a response under [xid] in a plan."
     NicWarning "nic-warning" Warn "The kernel log has a warning from a NIC"
         "Check the slot, power lead or cable that the line names."
+    OutlierMild "outlier-mild" Warn
+        "A figure is somewhat below that of like hardware in the fleet"
+        "None yet; watch the same part in the next run."
     RunsHot "runs-hot" Warn "Under load, the GPU is far hotter than the others"
         "Check its fan or coolant line, and its heat sink."
     PowerLimitLow "power-limit-low" Warn "The GPU's power limit is below its default"
@@ -246,7 +267,7 @@ codes! {
         "None, unless it keeps happening."
     ReceiverPaced "receiver-paced" Info "The receiver could not keep up, so delivery was proved at a lower rate"
         "None."
-    NoPeerAccess "no-peer-access" Info "A GPU cannot reach the next one's memory"
+    NoPeerAccess "no-peer-access" Info "Two GPUs cannot reach each other's memory, so their traffic goes through the host"
         "None, if the node is built that way."
     ArmUntested "arm-untested" Info "The DPU was tested through its host, so its Arm cores were not"
         "None in NIC mode; in DPU mode, name the Arm's agent with --dpu."
@@ -266,11 +287,10 @@ impl Code {
             WrongHardware | NoDriver | SmsUnreached | AgentUnknownKey | AgentVersion
             | DpaUnusable | EuUntested | EuUnavailable | PortUnusable | SlowByConfiguration
             | HealthUnread | NumaRemote | PowerLimitLow | ClockSkew | KeyMoved | PortLimit
-            | NoPeerAccess => "configuration",
+            | NoPeerAccess | PeerThroughHost => "configuration",
             PcieCorrected | PacketReorder | LinkStalls | EccEarlier | RowsRemapped
-            | NvlinkErrors | XidWarning | XidUnknown | NicWarning | RunsHot | Rebooted => {
-                "hardware"
-            }
+            | NvlinkErrors | XidWarning | XidUnknown | NicWarning | RunsHot | OutlierMild
+            | Rebooted => "hardware",
             _ if self.effect() == Effect::Fail => "hardware",
             _ => "test",
         }

@@ -57,6 +57,10 @@ pub enum Rule {
     },
     /// Shown against the port's line rate. What is within reach depends on frames and back end.
     Line,
+    /// Between GPUs. The floor is for NVLink; like paths give the tight limit.
+    Path {
+        floor: f64,
+    },
 }
 
 impl Rule {
@@ -71,6 +75,7 @@ impl Rule {
             Self::Memory { floor: Some(floor), .. } => {
                 format!("{} of the pin rate, and peers", percent(floor))
             }
+            Self::Path { floor } => format!("{} of NVLink, and like paths", percent(floor)),
             Self::Coverage { floor, .. } => format!("{}, or inconclusive", percent(floor)),
             Self::Siblings { floor } | Self::Kept { floor } => percent(floor),
             Self::Peers { floor, .. } => format!("{} of peers", percent(floor)),
@@ -97,6 +102,8 @@ pub enum Axis {
     Sm,
     Bytes,
     Eu,
+    /// The other GPU's index, or its rank.
+    Peer,
 }
 
 pub fn metric(

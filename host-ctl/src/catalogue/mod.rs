@@ -7,6 +7,7 @@ mod load;
 mod metrics;
 mod net;
 mod parameters;
+pub mod peers;
 pub mod xids;
 
 use std::sync::LazyLock;
@@ -17,10 +18,16 @@ pub use health::{SIGNALS, Signal, Summary};
 pub use load::burn_in_seconds;
 pub use metrics::{Axis, Metric, Presence, Rule, host_copy_metric, memory_test_metric};
 pub use net::TARGETS;
-pub use parameters::{Parameter, Parameters, timed_seconds};
+pub use parameters::{Bandwidth, Parameter, Parameters, timed_seconds};
+use rackqual_shared::wire::peers::Cells;
 use rackqual_shared::wire::{self, Observation, Series, Work};
 
 pub const HOST_COPY: &str = "gpu.host-copy";
+pub const HBM: &str = "gpu.hbm";
+pub const LATENCY: &str = "gpu.latency";
+pub const PEER_COPY: &str = "gpu.peer-copy";
+pub const MULTICAST: &str = "gpu.multicast";
+pub const FABRIC_COPY: &str = "fabric.copy";
 pub const DPU_HEALTH: &str = "dpu.health";
 pub const NET_SEND: &str = "net.send";
 pub const MESSAGE_RATE: &str = "net.message-rate";
@@ -54,7 +61,7 @@ pub struct Check {
     pub work: fn(&Parameters) -> Vec<Work>,
 }
 
-pub static CHECKS: LazyLock<[Check; 13]> = LazyLock::new(|| {
+pub static CHECKS: LazyLock<[Check; 16]> = LazyLock::new(|| {
     [
         Check {
             id: HOST_COPY,
@@ -63,24 +70,21 @@ pub static CHECKS: LazyLock<[Check; 13]> = LazyLock::new(|| {
             needs: "a GPU, and pinned host memory beyond the CPU's cache",
             parameters: parameters::HOST_COPY,
             metrics: metrics::host_copy(),
-            work: |all| {
-                vec![
-                    Work::HostCopy(all.host_copy.clone()),
-                    Work::ContendedCopy(all.host_copy.clone()),
-                ]
-            },
+            work: Parameters::host_copies,
         },
         Check {
-            id: "gpu.hbm",
+            id: HBM,
             subjects: &[Subject::Gpu],
             summary: "Read, write and copy rates of the GPU's memory",
             needs: "a GPU; sm_90 or later for the TMA figure",
             parameters: parameters::HBM,
             metrics: metrics::hbm(),
-            work: |all| vec![Work::Hbm(all.hbm.clone())],
+            work: |all| {
+                vec![all.exact().map_or_else(|| Work::Hbm(all.hbm.clone()), Work::ExactHbm)]
+            },
         },
         Check {
-            id: "gpu.latency",
+            id: LATENCY,
             subjects: &[Subject::Gpu],
             summary: "Load latency to host memory, HBM and L2, from each SM",
             needs: "a GPU",
@@ -114,6 +118,34 @@ pub static CHECKS: LazyLock<[Check; 13]> = LazyLock::new(|| {
             parameters: load::STRESS_PARAMETERS,
             metrics: load::stress_metrics(),
             work: |all| vec![Work::Stress(all.stress.job())],
+        },
+        Check {
+            id: PEER_COPY,
+            subjects: &[Subject::Gpu],
+            summary: "Rate, latency and integrity of every path between two GPUs",
+            needs: "two GPUs that can reach each other's memory; sm_90 or later for the TMA figures",
+            parameters: peers::PEER_PARAMETERS,
+            metrics: peers::metrics(PEER_COPY),
+            // The rest of a crew's work follows from the wiring.
+            work: |_| vec![Work::Wiring],
+        },
+        Check {
+            id: MULTICAST,
+            subjects: &[Subject::Gpu],
+            summary: "Multicast stores from each GPU and from all, verified on every receiver",
+            needs: "two GPUs of sm_90 or later on an NVSwitch, and Fabric Manager",
+            parameters: peers::MULTICAST_PARAMETERS,
+            metrics: peers::metrics(MULTICAST),
+            work: |_| vec![Work::Wiring],
+        },
+        Check {
+            id: FABRIC_COPY,
+            subjects: &[Subject::Gpu],
+            summary: "Copies between the GPUs of several processes and nodes, with no MPI",
+            needs: "a process for each GPU, under srun or with --ranks; IMEX between nodes",
+            parameters: peers::FABRIC_PARAMETERS,
+            metrics: peers::metrics(FABRIC_COPY),
+            work: |_| vec![Work::Wiring],
         },
         Check {
             id: DPU_HEALTH,
@@ -193,6 +225,11 @@ pub fn all_metrics() -> impl Iterator<Item = &'static Metric> {
 }
 
 impl Check {
+    /// Whether several GPUs run it together.
+    pub fn needs_a_crew(&self) -> bool {
+        [PEER_COPY, MULTICAST, FABRIC_COPY].contains(&self.id)
+    }
+
     pub fn metric(&self, name: &str) -> Option<&Metric> {
         self.metrics.iter().find(|metric| metric.name == name)
     }
@@ -201,7 +238,8 @@ impl Check {
     pub fn unknown_metric<'a>(&self, observation: &'a Observation) -> Option<&'a str> {
         match observation {
             Observation::Metric(wire::Metric { name, .. })
-            | Observation::Series(Series { name, .. }) => {
+            | Observation::Series(Series { name, .. })
+            | Observation::Cells(Cells { name, .. }) => {
                 // A burn-in runs the other checks' jobs.
                 let borrowed = self.id == NODE_STRESS
                     && all_metrics().any(|metric| metric.name == name.as_str());

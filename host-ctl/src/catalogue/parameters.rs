@@ -1,7 +1,10 @@
 //! What can be set for each check. The profiles are the defaults in these rows.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use rackqual_shared::wire::{HostBuffer, List, MemoryTest, jobs, net};
+use rackqual_shared::wire::peers::Sampling;
+use rackqual_shared::wire::{HostBuffer, List, MemoryTest, Work, jobs, net};
 
 use crate::names;
 use crate::units::{self, Unit};
@@ -24,6 +27,37 @@ pub struct Parameters {
     pub burn_in: super::load::BurnIn,
     /// How old a line of the kernel's log may be, and still count.
     pub lookback_seconds: f64,
+    pub peer_copy: super::peers::Choice,
+    pub multicast: super::peers::Choice,
+    pub fabric: super::peers::Choice,
+    pub rank_timeout: Duration,
+    pub bandwidth: Option<Bandwidth>,
+}
+
+/// What `rackqual bandwidth` asks for beyond a plan's keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Bandwidth {
+    /// A bit for each metric of `gpu.host-copy`.
+    pub host_tests: u16,
+    pub exact: Option<Sampling>,
+}
+
+impl Parameters {
+    pub(super) fn exact(&self) -> Option<Sampling> {
+        self.bandwidth?.exact
+    }
+
+    pub(super) fn host_copies(&self) -> Vec<Work> {
+        let wanted = self.bandwidth.map_or(u16::MAX, |bandwidth| bandwidth.host_tests);
+        let usual = [
+            (wanted & 0x00ff, Work::HostCopy(self.host_copy.clone())),
+            (wanted & 0xff00, Work::ContendedCopy(self.host_copy.clone())),
+        ];
+        let as_asked = |(tests, usual)| {
+            self.exact().map_or(usual, |sampling| Work::ExactHost { tests, sampling })
+        };
+        usual.into_iter().filter(|(tests, _)| *tests != 0).map(as_asked).collect()
+    }
 }
 
 pub struct Parameter {

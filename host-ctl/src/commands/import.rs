@@ -6,17 +6,21 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 
 use super::run::{new_journal, node_name};
-use crate::journal::{Event, Header, Reading};
+use crate::baseline::Baseline;
+use crate::journal::{Event, Header, Journal, Reading};
 use crate::judge::judge;
 use crate::kernel_log::saved;
+use crate::nvbandwidth;
 use crate::output::{Presentation, note};
-use crate::plan::{Plan, Setting};
+use crate::plan::{Plan, Setting, Terms};
 use crate::report::Report;
 
 #[derive(Subcommand)]
 pub enum Source {
     /// Xid, SXid and mlx5 lines, as dmesg, journalctl or syslog wrote them
     KernelLog(Arguments),
+    /// The text or JSON of nvbandwidth v0.2 to v0.11
+    Nvbandwidth(Measured),
 }
 
 #[derive(Args)]
@@ -39,6 +43,15 @@ pub struct Arguments {
     presentation: Presentation,
 }
 
+#[derive(Args)]
+pub struct Measured {
+    #[command(flatten)]
+    arguments: Arguments,
+    /// Also judge by this file from `rackqual baseline`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+}
+
 fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin().lock()));
@@ -48,28 +61,21 @@ fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     )))
 }
 
-pub fn execute(Source::KernelLog(arguments): Source) -> Result<u8> {
-    let from_file = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
-    let mut terms = Plan::new(&[Setting::new("profile", "passive", "import")], false)?.terms;
-    terms.adopt_limits(&Plan::new(&[from_file, arguments.settings].concat(), false)?.terms);
+pub fn execute(source: Source) -> Result<u8> {
+    match source {
+        Source::KernelLog(arguments) => kernel_log(&arguments),
+        Source::Nvbandwidth(Measured { arguments, baseline }) => {
+            measured(&arguments, baseline.as_deref())
+        }
+    }
+}
 
+fn kernel_log(arguments: &Arguments) -> Result<u8> {
+    let terms = Plan::new(&[Setting::new("profile", "passive", "import")], false)?.terms;
     let source = arguments.file.display().to_string();
     let saved = saved::read(open(&arguments.file)?, &source, arguments.node.as_deref())?;
-    let stem = arguments
-        .file
-        .file_stem()
-        .map(|stem| stem.to_string_lossy().into_owned())
-        .filter(|stem| stem != "-");
-    let node = [arguments.node, saved.host, stem]
-        .into_iter()
-        .flatten()
-        .find_map(|name| node_name(&name).ok());
-    let header = Header {
-        imported: Some(source),
-        ..Header::new(node.unwrap_or("node".into()), false, 0, terms)
-    };
-
-    let mut journal = new_journal(arguments.out.as_deref(), header)?;
+    let mut journal =
+        arguments.journal(format!("the kernel log {source}"), saved.host, false, terms)?;
     let numbers = [("node".into(), [("next_line".into(), saved.kernel_lines)].into())].into();
     journal.record(Event::Health(Reading {
         device: "node".into(),
@@ -78,9 +84,64 @@ pub fn execute(Source::KernelLog(arguments): Source) -> Result<u8> {
         ..Reading::default()
     }));
     journal.end(None);
-    match &journal.error {
-        Some(error) => note(format_args!("rackqual: {error}")),
-        None => note(format_args!("Journal: {}", journal.path.display())),
+    Ok(arguments.present(&journal))
+}
+
+fn measured(arguments: &Arguments, baseline: Option<&Path>) -> Result<u8> {
+    let baseline = baseline.map(Baseline::read).transpose()?;
+    let source = arguments.file.display().to_string();
+    let saved = nvbandwidth::read::read(open(&arguments.file)?, &source)?;
+    let import = nvbandwidth::journal::events(&saved);
+    if !import.left_out.is_empty() {
+        note(format_args!(
+            "rackqual does not know these tests, and left them out: {}",
+            import.left_out.join(", ")
+        ));
     }
-    Ok(arguments.presentation.present(&Report::new(vec![judge(&journal.history)])))
+    let terms = Terms { checks: import.checks, ..Terms::default() };
+    let mut journal = arguments.journal(
+        format!("nvbandwidth's output {source}"),
+        saved.host,
+        saved.simulated,
+        terms,
+    )?;
+    import.events.into_iter().for_each(|event| journal.record(event));
+    journal.end(
+        (saved.cut_short && saved.error.is_none())
+            .then(|| "nvbandwidth's output is cut short".into()),
+    );
+    baseline.iter().for_each(|baseline| baseline.apply(&mut journal.history));
+    Ok(arguments.present(&journal))
+}
+
+impl Arguments {
+    fn journal(
+        &self,
+        source: String,
+        host: Option<String>,
+        simulated: bool,
+        mut terms: Terms,
+    ) -> Result<Journal> {
+        let from_file = self.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
+        terms.adopt_limits(&Plan::new(&[&from_file[..], &self.settings].concat(), false)?.terms);
+        let stem = self
+            .file
+            .file_stem()
+            .map(|stem| stem.to_string_lossy().into_owned())
+            .filter(|stem| stem != "-");
+        let node = [self.node.clone(), host, stem]
+            .into_iter()
+            .flatten()
+            .find_map(|name| node_name(&name).ok());
+        let header = Header::new(node.unwrap_or("node".into()), simulated, 0, terms);
+        new_journal(self.out.as_deref(), Header { imported: Some(source), ..header })
+    }
+
+    fn present(&self, journal: &Journal) -> u8 {
+        match &journal.error {
+            Some(error) => note(format_args!("rackqual: {error}")),
+            None => note(format_args!("Journal: {}", journal.path.display())),
+        }
+        self.presentation.present(&Report::new(vec![judge(&journal.history)]))
+    }
 }

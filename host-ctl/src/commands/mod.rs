@@ -1,9 +1,12 @@
 //! The command line. Each command gives its exit status, or an error if it was used wrongly.
 
 mod agent;
+mod bandwidth;
+mod baseline;
 mod bundle;
 mod import;
 mod list;
+mod ranks;
 mod report;
 mod run;
 mod selftest;
@@ -11,6 +14,7 @@ mod send;
 mod worker;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::Parser;
 use rackqual_shared::wire::PublicKey;
@@ -25,10 +29,14 @@ pub enum Command {
     Run(run::Arguments),
     /// Send Ethernet frames from a GPU kernel, and account for each at a receiver
     Send(send::Arguments),
+    /// Measure copy rates with nvbandwidth's flags, test names and output
+    Bandwidth(bandwidth::Arguments),
     /// Show the checks, their parameters and metrics, and the faults that can be simulated
     List(list::Arguments),
     /// Judge saved journals afresh
     Report(report::Arguments),
+    /// Make a baseline from the journals of good nodes
+    Baseline(baseline::Arguments),
     /// Plant faults on a GPU, and show that the checks catch and locate each
     Selftest(selftest::Arguments),
     /// Pack a journal's evidence into one archive for an RMA
@@ -49,12 +57,24 @@ pub enum Command {
 }
 
 impl Command {
+    /// Under the name `nvbandwidth`, the program is its `bandwidth` command.
+    pub fn as_invoked() -> Self {
+        let mut words: Vec<OsString> = std::env::args_os().collect();
+        let stands_in = words.first().is_some_and(|name| Path::new(name).ends_with("nvbandwidth"));
+        if stands_in && words.get(1).is_none_or(|word| word != "worker") {
+            words.insert(1, "bandwidth".into());
+        }
+        Self::parse_from(words)
+    }
+
     pub fn execute(self) -> anyhow::Result<u8> {
         match self {
             Self::Run(arguments) => run::execute(arguments),
             Self::Send(arguments) => send::execute(arguments),
+            Self::Bandwidth(arguments) => bandwidth::execute(&arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
+            Self::Baseline(arguments) => baseline::execute(&arguments),
             Self::Selftest(arguments) => selftest::execute(arguments),
             Self::Bundle(arguments) => bundle::execute(&arguments),
             Self::Import(source) => import::execute(source),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::ranks::Ranks;
 use super::worker;
 use crate::catalogue::Subject;
 use crate::dpu::{self, End, Keyring, Route, Target};
@@ -46,6 +47,8 @@ pub struct Arguments {
     resume: bool,
     #[command(flatten)]
     common: Common,
+    #[command(flatten)]
+    ranks: Ranks,
 }
 
 /// What every command that measures takes.
@@ -90,11 +93,22 @@ pub struct Request {
     pub nics: Vec<String>,
     pub destinations: Vec<String>,
     pub resume: bool,
+    pub ranks: Ranks,
 }
 
 pub fn execute(arguments: Arguments) -> Result<u8> {
-    let Arguments { profile, checks, gpus, dpus, nics, destinations, duration, resume, common } =
-        arguments;
+    let Arguments {
+        profile,
+        checks,
+        gpus,
+        dpus,
+        nics,
+        destinations,
+        duration,
+        resume,
+        common,
+        ranks,
+    } = arguments;
     let flags = [
         ("profile", "--profile", profile.map(|profile| profile.to_string())),
         ("duration", "--duration", duration),
@@ -104,7 +118,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         flags.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag)));
     carry_out(
         &common,
-        Request { settings: settings.collect(), gpus, dpus, nics, destinations, resume },
+        Request { settings: settings.collect(), gpus, dpus, nics, destinations, resume, ranks },
     )
 }
 
@@ -115,11 +129,17 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         arguments.simulate,
     )?;
     let stop = Stop::on_signals()?;
-    let node = match &arguments.node {
-        Some(name) => name.clone(),
-        None if arguments.simulate => "sim-node".into(),
-        None => node_name(&rustix::system::uname().nodename().to_string_lossy())?,
+    Fault::all_fit(&arguments.faults, plan.shape)?;
+    let host = match &arguments.node {
+        Some(name) if arguments.simulate => name.clone(),
+        _ => host_name(arguments.simulate),
     };
+    let (batch, place) = (sim::batch_of(&host), request.ranks.place(&plan.terms, host.clone())?);
+    let name = arguments.node.as_ref().unwrap_or(&host);
+    // Several ranks may share a host, and a folder.
+    let node = node_name(
+        &place.as_ref().map_or(name.clone(), |place| format!("{name}-rank{}", place.rank)),
+    )?;
     let header = Header::new(
         node,
         arguments.simulate,
@@ -134,23 +154,32 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
     let seed = earlier.as_ref().map_or(header.seed, |journal| journal.history.header.seed);
     let worker = |dpu| {
         let faults = arguments.faults.clone();
-        worker::Arguments { simulate: arguments.simulate.then_some(seed), faults, dpu, plant: None }
-            .command_line()
+        worker::Arguments {
+            simulate: arguments.simulate.then_some(seed),
+            faults,
+            dpu,
+            shape: plan.shape,
+            batch,
+            ..Default::default()
+        }
+        .command_line()
     };
     let simulated_files = arguments.simulate.then(sim::dpu::files).transpose()?;
     let simulated_worker = simulated_files.as_ref().map(|files| worker(Some(files.path().into())));
     let nics = find_nics(&request, &plan, simulated_worker.as_deref())?;
     let (dpus, mut survey) = find_dpus(&request, &plan, simulated_worker)?;
     survey.nics = nics.iter().enumerate().map(|(index, path)| path.named(index)).collect();
+    survey.rank = place.as_ref().map(|place| place.rank);
     let ends = nics.iter().flat_map(dpu::Path::ends).map(|end| &end.route);
     let remote = dpus.iter().map(|dpu| &dpu.route).chain(ends).any(Route::is_remote);
-    let credentials = remote.then(|| arguments.keyring.open()).transpose()?;
+    let credentials = (remote || place.is_some()).then(|| arguments.keyring.open()).transpose()?;
     let mut journal = earlier.map_or_else(|| new_journal(arguments.out.as_deref(), header), Ok)?;
 
     // Dropped last, so that the report is out before any wait for a slow worker.
     let mut pool = Pool::new(worker(None));
     let (gpu_selectors, force) = (&request.gpus, arguments.force);
-    let run = Run { plan: &plan, gpu_selectors, force, dpus, nics, survey, credentials, stop };
+    let run =
+        Run { plan: &plan, gpu_selectors, force, dpus, nics, survey, place, credentials, stop };
     if let Err(error) = run.execute(&mut pool, &mut journal) {
         journal.discard();
         return Err(error);
@@ -229,6 +258,14 @@ fn find_nics(
         paths.iter_mut().for_each(|path| path.remote_gpu = request.gpus.first().cloned());
     }
     Ok(paths)
+}
+
+pub fn host_name(simulated: bool) -> String {
+    if simulated {
+        "sim-node".into()
+    } else {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
 }
 
 pub fn random_seed() -> u64 {

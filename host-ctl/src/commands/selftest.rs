@@ -90,8 +90,8 @@ impl Arguments {
         let worker = worker::Arguments {
             simulate: self.simulate.then_some(seed),
             faults: self.faults.clone(),
-            dpu: None,
             plant,
+            ..worker::Arguments::default()
         };
         let run = Run {
             plan: &plan,
@@ -102,6 +102,7 @@ impl Arguments {
             nics: Vec::new(),
             survey: Survey::default(),
             credentials: None,
+            place: None,
             stop: stop.clone(),
         };
         run.execute(&mut Pool::new(worker.command_line()), &mut journal)?;

@@ -75,6 +75,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         gpus: arguments.gpu.into_iter().collect(),
         dpus: Vec::new(),
         resume: false,
+        ranks: Default::default(),
         nics: arguments.nic.into_iter().collect(),
         destinations: arguments.to.into_iter().collect(),
     };

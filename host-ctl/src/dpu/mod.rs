@@ -6,4 +6,4 @@ mod target;
 
 pub use keyring::{Credentials, Keyring};
 pub use path::{End, Path};
-pub use target::{Route, Target, resolve, survey};
+pub use target::{Route, Target, resolve, resolve_with_port, survey};

@@ -34,16 +34,20 @@ pub struct Target {
 
 /// An IP address or a host name, with or without a port.
 pub fn resolve(text: &str) -> Result<SocketAddr> {
+    resolve_with_port(text, DEFAULT_PORT)
+}
+
+pub fn resolve_with_port(text: &str, usual_port: u16) -> Result<SocketAddr> {
     let text = text.trim();
     if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return Ok((ip, DEFAULT_PORT).into());
+        return Ok((ip, usual_port).into());
     }
     let found = if text.contains(':') {
         text.to_socket_addrs()
     } else {
-        (text, DEFAULT_PORT).to_socket_addrs()
+        (text, usual_port).to_socket_addrs()
     };
-    let found = found.with_context(|| format!("cannot find the agent's address `{text}`"))?;
+    let found = found.with_context(|| format!("cannot find the address `{text}`"))?;
     // Agents listen on IPv4 unless they are told otherwise.
     let best = found.filter(|address| address.port() != 0).min_by_key(SocketAddr::is_ipv6);
     best.with_context(|| format!("`{text}` is no address to call"))

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use rackqual_shared::wire::peers::Wiring;
 use rackqual_shared::wire::{Failure, FailureKind, Host, Observation, Unavailable};
 
 use serde::Serialize;
 
 use super::burn_in::BurnIn;
-use super::{Contact, Device, Digest, Event, Header, JobHistory, Nic, SetAside, Survey, Timeline};
+use super::{
+    Contact, Device, Digest, Event, Header, JobHistory, Nic, Rank, SetAside, Survey, Timeline,
+};
+use crate::baseline::Reference;
 use crate::catalogue::{self, Check, NODE_HEALTH, NODE_STRESS, Subject};
 use crate::run::Task;
 
@@ -28,6 +32,11 @@ pub struct History {
     /// By check and device.
     pub timelines: BTreeMap<(&'static str, String), Timeline>,
     pub burn_in: BurnIn,
+    pub ranks: Vec<Rank>,
+    pub lost_rank: Option<(u16, String)>,
+    pub tool_error: Option<String>,
+    /// No part of the journal: it is given for one judging.
+    pub baseline: Option<Reference>,
     pub resumptions: Vec<Resumption>,
     boot: Option<String>,
     pub set_aside: BTreeMap<String, SetAside>,
@@ -83,6 +92,10 @@ impl History {
             health: BTreeMap::new(),
             timelines: BTreeMap::new(),
             burn_in: BurnIn::default(),
+            ranks: Vec::new(),
+            lost_rank: None,
+            tool_error: None,
+            baseline: None,
             resumptions: Vec::new(),
             boot: None,
             set_aside: BTreeMap::new(),
@@ -189,6 +202,9 @@ impl History {
                 ensure!(self.header.plan.has(NODE_STRESS), "`{NODE_STRESS}` is not in the plan");
                 self.burn_in.end_phase(phase, &mut self.jobs);
             }
+            Event::Ranks { all } => self.ranks = all,
+            Event::RankLost { rank, detail } => self.lost_rank = Some((rank, detail)),
+            Event::ToolError { text } => self.tool_error = Some(text),
             Event::Resume { time, boot } => self.resume(at, time, boot),
         }
         Ok(())
@@ -232,7 +248,7 @@ impl History {
             was_stopped: self.end.take().is_some(),
             running,
         });
-        (self.boot, self.unavailable) = (boot, None);
+        (self.boot, self.unavailable, self.lost_rank) = (boot, None, None);
     }
 
     /// Whether an earlier sitting saw this task to its end.
@@ -246,6 +262,25 @@ impl History {
 
     pub fn selected(&self) -> impl Iterator<Item = &Device> {
         self.gpus.iter().filter(|gpu| gpu.selected)
+    }
+
+    pub fn rank(&self) -> Option<u16> {
+        self.survey.as_ref()?.rank
+    }
+
+    /// A GPU's place among all the node's, by which a crew knows it.
+    pub fn number_of(&self, device: &str) -> Option<u16> {
+        self.gpus.iter().position(|gpu| gpu.name == device)?.try_into().ok()
+    }
+
+    /// As it was last read.
+    pub fn wiring_of(&self, device: &str) -> Option<&Wiring> {
+        let readings =
+            self.jobs.iter().filter(|job| job.check.needs_a_crew() && job.device == device);
+        readings.rev().find_map(|job| match job.observations.first()? {
+            Observation::Wiring(wiring) => Some(wiring),
+            _ => None,
+        })
     }
 
     pub fn jobs_of<'a>(

@@ -3,6 +3,7 @@
 use rackqual_shared::wire::{Failure, FailureKind, Observation, UnitTrouble, Work};
 
 use crate::catalogue::Check;
+use crate::catalogue::peers::ROUNDS;
 
 pub struct JobHistory {
     pub id: usize,
@@ -21,11 +22,18 @@ pub struct JobHistory {
 impl JobHistory {
     /// Whether it saw something that tells against its device, whatever the limits are.
     pub fn saw_a_fault(&self) -> bool {
+        let on_a_path = |observation: &Observation| {
+            matches!(observation, Observation::PeerMiscompare(_) | Observation::PairMiscompare(_))
+        };
+        self.saw_its_own_fault() || self.observations.iter().any(on_a_path)
+    }
+
+    /// One that no other GPU can have caused.
+    pub fn saw_its_own_fault(&self) -> bool {
         let is_fault = |observation: &Observation| match observation {
             Observation::MemoryMiscompare(_)
             | Observation::LinkMiscompare(_)
             | Observation::ArmMiscompare(_)
-            | Observation::PeerMiscompare(_)
             | Observation::WrongAnswers(_)
             | Observation::WrongSums(_)
             | Observation::TooHot(_)
@@ -51,6 +59,14 @@ impl JobHistory {
             Observation::Tally(tally) => Some(tally.intact.saturating_sub(tally.reordered)),
             _ => None,
         })
+    }
+
+    /// For a crew's job that went through all its tests.
+    pub fn rounds(&self) -> Option<f64> {
+        match self.observations.last()? {
+            Observation::Metric(metric) if metric.name == ROUNDS => Some(metric.value),
+            _ => None,
+        }
     }
 
     pub fn ended_well(&self) -> bool {

@@ -123,6 +123,19 @@ pub enum Event {
     Health(Reading),
     /// A phase of a burn-in has run to its end.
     Phase(Phase),
+    /// Every rank of `fabric.copy` has come.
+    Ranks {
+        all: Vec<Rank>,
+    },
+    /// One has not, or has left.
+    RankLost {
+        rank: u16,
+        detail: String,
+    },
+    /// The tool whose output was imported stopped with these words.
+    ToolError {
+        text: String,
+    },
     /// The run goes on after it was stopped or killed.
     Resume {
         time: String,
@@ -166,6 +179,16 @@ pub struct Survey {
     /// Differs after a restart.
     #[serde(default)]
     pub boot: Option<String>,
+    /// This process's, in `fabric.copy`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rank {
+    pub host: String,
+    /// Its UUID.
+    pub gpu: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

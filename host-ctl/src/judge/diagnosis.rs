@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rackqual_shared::wire::peers::Wiring;
+
 use crate::catalogue::Code::{self, *};
 use crate::journal::{Device, History};
 use crate::report::{CheckResult, Finding, Verdict};
 
 /// Each cause, with its symptoms on the same device. An earlier row takes them first.
-const CAUSES: [(Code, &[Code]); 13] = [
+const CAUSES: [(Code, &[Code]); 14] = [
     (
         OffBus,
         &[
@@ -40,10 +42,11 @@ const CAUSES: [(Code, &[Code]); 13] = [
     (ThermalThrottle, &[PowerBrake, SlowCompute, ComputeFading, RunsHot, HbmSlow]),
     (PowerBrake, &[SlowCompute, ComputeFading]),
     (ComputeFading, &[SlowCompute]),
-    (LinkNarrow, &[LinkSlow, PcieReplays, PcieCorrected, LinkStalls]),
-    (LinkDowngraded, &[LinkSlow, PcieReplays, PcieCorrected, LinkStalls]),
-    (PcieReplays, &[LinkSlow, PcieCorrected, LinkStalls]),
-    (LinkSlow, &[LinkStalls]),
+    (NvlinkDown, &[NvlinkSlow, PeerSlow, PeerThroughHost, NoPeerAccess, NvlinkErrors]),
+    (LinkNarrow, &[LinkSlow, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
+    (LinkDowngraded, &[LinkSlow, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
+    (PcieReplays, &[LinkSlow, PeerSlow, PcieCorrected, LinkStalls]),
+    (LinkSlow, &[LinkStalls, PeerSlow]),
 ];
 
 /// A setting, and the symptom that it explains without any fault in the hardware.
@@ -59,6 +62,7 @@ pub fn explain(history: &History, results: &mut [CheckResult]) {
             findings.iter_mut().map(|finding| (device.as_str(), finding))
         })
         .collect();
+    blame_bridges(history, &mut exhibits);
     // With no inventory, as for an imported log, a device is known only by its address.
     let mut by_device: BTreeMap<String, Vec<&mut Finding>> = BTreeMap::new();
     for (device, finding) in &mut exhibits {
@@ -117,6 +121,20 @@ fn blame_setting(findings: &mut [&mut Finding], setting: Code, symptom: Code) {
         .iter_mut()
         .filter(|finding| [setting, symptom].contains(&finding.code))
         .for_each(|finding| **finding = root.clone());
+}
+
+/// A link between two GPUs is down at both its ends.
+fn blame_bridges(history: &History, exhibits: &mut [Exhibit]) {
+    for (device, finding) in exhibits.iter_mut().filter(|(_, finding)| finding.code == NvlinkDown) {
+        if let Some(Wiring { to_switch: 0, to_gpus, .. }) = history.wiring_of(device)
+            && let [(address, _)] = &to_gpus[..]
+            && let Some(other) = history.gpus.iter().find(|gpu| gpu.info.pci_address == *address)
+        {
+            let mut ends = [*device, &other.name];
+            ends.sort_by_key(|name| history.number_of(name));
+            finding.device = ends.join(":");
+        }
+    }
 }
 
 fn blame_switches(history: &History, exhibits: &mut [Exhibit]) {

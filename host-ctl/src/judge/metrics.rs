@@ -16,6 +16,9 @@ use crate::units::Unit;
 const PEER_FLOOR: f64 = 0.9;
 /// With one peer there is no telling which of the two is odd.
 const LEAST_PEERS: usize = 2;
+/// Healthy host links of one node differ by up to 15%, and more when both ways are busy.
+const SIBLING_LINK: f64 = 0.8;
+const SIBLING_LINK_BOTH_WAYS: f64 = 0.7;
 
 pub fn judge(case: Case) -> Vec<JudgedMetric> {
     let judge = |metric: &'static Metric| {
@@ -126,8 +129,13 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
         };
         return Some(applied(value, Layer::Override, format!("set at {}", own.source)));
     }
-    match metric.rule {
-        Rule::Unjudged | Rule::Line | Rule::Memory { floor: None, .. } => None,
+    let usual = match metric.rule {
+        Rule::Unjudged | Rule::Line | Rule::Path { .. } | Rule::Memory { floor: None, .. } => None,
+        // The other tool does not say what the link should carry.
+        Rule::Link { floor, contended: false } if case.is_imported() => {
+            let share = if floor < 0.5 { SIBLING_LINK_BOTH_WAYS } else { SIBLING_LINK };
+            of_peers(share, LEAST_PEERS).or_else(|| of_peers(share * share, 1))
+        }
         Rule::Coverage { floor, .. } => {
             Some(applied(floor, Layer::Absolute, "the least that counts as tested".into()))
         }
@@ -149,7 +157,17 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
             let peers = of_peers(PEER_FLOOR, LEAST_PEERS);
             of_peak(floor).into_iter().chain(peers).max_by(|a, b| a.value.total_cmp(&b.value))
         }
-    }
+    };
+    let known =
+        case.history.baseline.as_ref().and_then(|baseline| baseline.figure(metric, case.name()));
+    let of_baseline = known.map(|(share, figure)| {
+        applied(
+            share * figure,
+            Layer::Baseline,
+            format!("{:.0}% of the baseline's {}", share * 100.0, metric.unit.show(figure)),
+        )
+    });
+    usual.into_iter().chain(of_baseline).max_by(|a, b| a.value.total_cmp(&b.value))
 }
 
 /// One finding for all the metrics that miss for one reason, told by the first of them.
@@ -180,7 +198,7 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
                 Code::LimitMissed
             }
             Rule::NoRise(code) | Rule::AtMost { excess: code, .. } => code,
-            Rule::Unjudged | Rule::Line => Code::LimitMissed,
+            Rule::Unjudged | Rule::Line | Rule::Path { .. } => Code::LimitMissed,
         };
         groups.entry(code).or_default().push(metric);
     }
@@ -220,6 +238,7 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
             .is_some_and(|own| own.limit != Limit::Off);
         match case.rule(metric) {
             Rule::Line => has_own_limit,
+            _ if case.is_imported() => has_own_limit,
             rule => matches!(rule, Rule::Link { .. } | Rule::Memory { .. }),
         }
     };

@@ -4,17 +4,21 @@ mod diagnosis;
 mod dpu;
 mod evidence;
 mod health;
+mod imported;
 mod inventory;
 mod kernel_log;
 mod link;
 mod load;
 mod metrics;
 mod net;
+pub mod peers;
 mod units;
 
 pub use net::{receivers_rate, safe_rate};
 use rackqual_shared::wire::{Dpa, DpuInfo, GpuInfo, Observation, Work};
 
+use self::peers::Mesh;
+use crate::baseline::Reference;
 use crate::catalogue::{
     Check, Code, DPU_HEALTH, Effect, HOST_COPY, INVENTORY, NODE_HEALTH, NODE_STRESS, Presence,
     Rule, Subject, memory_test_metric,
@@ -37,8 +41,18 @@ const DOUBTFUL: [Code; 7] = [
 pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
     let header = &history.header;
     let mut results = Vec::new();
+    let meshes: Vec<Mesh> = header
+        .plan
+        .checks_on(Subject::Gpu)
+        .filter(|check| check.needs_a_crew())
+        .map(|check| Mesh::of(history, check))
+        .collect();
+    let judge = |case: Case| match meshes.iter().find(|mesh| mesh.check.id == case.check.id) {
+        Some(mesh) => mesh.judge(case),
+        None => case.judge(),
+    };
     for subject in Subject::ALL {
-        results.extend(cases(history, subject).map(Case::judge));
+        results.extend(cases(history, subject).map(judge));
         if let Some(reason) = inventory::why_none_apply(history, subject) {
             let skip =
                 |check: &Check| result(history, check.id, "node", Vec::new()).skipped(&reason);
@@ -46,8 +60,10 @@ pub fn judge(history: &History) -> (NodeReport, Vec<CheckResult>) {
         }
     }
     diagnosis::explain(history, &mut results);
-    let findings =
+    let mut findings =
         inventory::findings(history, results.iter().any(|result| result.status.is_some()));
+    findings.extend(imported::findings(history, &results));
+    findings.extend(history.baseline.as_ref().and_then(Reference::shortcoming));
     if !findings.is_empty() || header.plan.expect != Expect::default() {
         results.push(result(history, INVENTORY, "node", findings));
     }
@@ -116,6 +132,7 @@ pub fn doubts(history: &History, subject: Subject) -> Vec<Doubt> {
 /// Those that have passed all that they were given so far.
 pub fn sound_gpus(history: &History) -> Vec<Device> {
     let passes = |case: Case| match case.check.id {
+        _ if case.check.needs_a_crew() => true,
         // These go on until the run ends.
         NODE_HEALTH | NODE_STRESS => case.assess().status != Some(Verdict::Fail),
         _ => case.assess().status == Some(Verdict::Pass),
@@ -171,6 +188,7 @@ fn result(
         sweep: Vec::new(),
         unknown: Vec::new(),
         timeline: Vec::new(),
+        paths: Vec::new(),
     }
 }
 
@@ -256,10 +274,17 @@ impl<'a> Case<'a> {
             .map(move |gpu| Self { part: Part::Gpu(gpu), ..self })
     }
 
+    fn is_imported(self) -> bool {
+        self.jobs().next().is_some_and(|job| job.work == Work::Imported)
+    }
+
     /// No passing disturbance explains a counter, or a minute of load.
     fn gets_a_second_look(self) -> bool {
         let is_long = |job: &JobHistory| matches!(&job.work, Work::Stress(stress) if stress.loads.iter().map(|load| load.1).sum::<f64>() >= 60.0);
-        ![NODE_HEALTH, NODE_STRESS].contains(&self.check.id) && !self.jobs().any(is_long)
+        ![NODE_HEALTH, NODE_STRESS].contains(&self.check.id)
+            && !self.check.needs_a_crew()
+            && !self.is_imported()
+            && !self.jobs().any(is_long)
     }
 
     fn judge(self) -> CheckResult {
@@ -271,6 +296,9 @@ impl<'a> Case<'a> {
             && let Some(reason) = ports.why_not(self.check)
         {
             return result.skipped(&reason);
+        }
+        if self.is_imported() && result.metrics.is_empty() {
+            return result.skipped(imported::NO_FIGURE);
         }
         if let Some(reason) = health::why_skipped(self, &result) {
             return result.skipped(reason);
@@ -293,7 +321,7 @@ impl<'a> Case<'a> {
         let metrics = metrics::judge(self);
         let mut findings = evidence::findings(self);
         let (link, host_buffer) = match self.check.id {
-            HOST_COPY => link::judge(self, &metrics, &mut findings),
+            HOST_COPY if !self.is_imported() => link::judge(self, &metrics, &mut findings),
             _ => (None, None),
         };
         findings.extend(dpu::health_findings(self, &metrics));
@@ -343,6 +371,7 @@ impl<'a> Case<'a> {
     fn is_complete(self, metrics: &[JudgedMetric]) -> bool {
         match self.check.id {
             NODE_HEALTH => return health::is_complete(self),
+            _ if self.is_imported() => return true,
             NODE_STRESS if !load::saw_it_through(self) => return false,
             _ => {}
         }

@@ -14,7 +14,7 @@ const MOST_NOTICES: usize = 5000;
 const MOST_OTHERS: usize = 200;
 
 #[expect(clippy::unwrap_used, reason = "constants, which the tests compile")]
-fn regex(pattern: &str) -> Regex {
+pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).unwrap()
 }
 

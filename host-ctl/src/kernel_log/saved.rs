@@ -90,6 +90,11 @@ pub fn read(mut file: impl BufRead, name: &str, node: Option<&str>) -> Result<Sa
             (bytes.len() as u64) < MOST_LINE_BYTES,
             "{name}:{number}: the line is over the limit of 1 MiB"
         );
+        // Taken as one line, such a log would hide all its errors but the first.
+        ensure!(
+            !bytes.trim_ascii().contains(&b'\r') || bytes.ends_with(b"\n"),
+            "{name}:{number}: lines end with a lone carriage return; save it with line feeds"
+        );
         let line = String::from_utf8_lossy(&bytes);
         let line = console::strip_ansi_codes(&line);
         let Some((host, text)) =

@@ -54,7 +54,10 @@ fn parse(metric: &Metric, text: &str) -> Result<Limit> {
     }
     if text.ends_with('%') && metric.unit != units::Unit::Ratio {
         ensure!(
-            matches!(metric.rule, Rule::Link { .. } | Rule::Memory { .. } | Rule::Line),
+            matches!(
+                metric.rule,
+                Rule::Link { .. } | Rule::Memory { .. } | Rule::Line | Rule::Path { .. }
+            ),
             "it has no peak to take `{text}` of"
         );
         return units::share(text).map(Limit::ShareOfPeak);

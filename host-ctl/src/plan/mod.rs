@@ -17,9 +17,10 @@ pub use settings::Setting;
 
 use crate::catalogue::xids::Responses;
 use crate::catalogue::{
-    self, CHECKS, Check, NODE_HEALTH, NODE_STRESS, Parameter, Parameters, Subject,
+    self, CHECKS, Check, FABRIC_COPY, NODE_HEALTH, NODE_STRESS, Parameter, Parameters, Subject,
 };
 use crate::run::Task;
+use crate::sim::Shape;
 use crate::{names, units};
 
 const FORMAT: u32 = 1;
@@ -68,6 +69,7 @@ pub struct Expect {
     pub dpus: Option<u32>,
     pub dpa_units: Option<u32>,
     pub nics: Option<u32>,
+    pub nvlinks: Option<u32>,
 }
 
 pub struct Plan {
@@ -75,6 +77,8 @@ pub struct Plan {
     pub parameters: Parameters,
     /// How long a worker may be silent. `None` leaves it to the kind of node.
     pub deadline: Option<Duration>,
+    /// Of the simulated node.
+    pub shape: Shape,
     /// Of all the timed checks on one device, in seconds.
     duration: f64,
 }
@@ -111,6 +115,10 @@ const KEYS: &[(&str, Setter)] = &[
         plan.parameters.send.frames.seconds = plan.duration;
         (plan.parameters.dpa_copy.seconds, plan.parameters.dpa_compute.seconds) = (UNSET, UNSET);
         Ok(())
+    }),
+    ("simulate.shape", |plan, text| Shape::parse(text).map(|shape| plan.shape = shape)),
+    ("expect.nvlinks", |plan, text| {
+        units::count(text, 1, 64).map(|count| plan.terms.expect.nvlinks = Some(count))
     }),
     ("expect.dpus", |plan, text| {
         units::count(text, 1, 64).map(|count| plan.terms.expect.dpus = Some(count))
@@ -160,13 +168,18 @@ impl Plan {
         };
         let is_usual = |id: &&str| match profile {
             Profile::Passive => *id == NODE_HEALTH,
-            Profile::Quick | Profile::Standard => *id != NODE_STRESS,
-            Profile::BurnIn => true,
+            Profile::Quick | Profile::Standard => ![NODE_STRESS, FABRIC_COPY].contains(id),
+            Profile::BurnIn => *id != FABRIC_COPY,
         };
         let checks = CHECKS.iter().map(|check| check.id).filter(is_usual).map(Into::into).collect();
         let terms = Terms { profile, checks, ..Terms::default() };
-        let mut plan =
-            Self { terms, parameters: Parameters::default(), deadline: None, duration: UNSET };
+        let mut plan = Self {
+            terms,
+            parameters: Parameters::default(),
+            deadline: None,
+            shape: Shape::default(),
+            duration: UNSET,
+        };
         for (_, parameter) in parameters() {
             (parameter.set)(&mut plan.parameters, parameter.default(profile))?;
         }
@@ -180,6 +193,10 @@ impl Plan {
             let Parameters { send, puts, writes, .. } = &mut plan.parameters;
             send.frames.seconds *= SIMULATED_TIME_SCALE;
             (puts.sweep.repeats, writes.sweep.repeats) = (SIMULATED_REPEATS, SIMULATED_REPEATS);
+            let Parameters { peer_copy, multicast, fabric, .. } = &mut plan.parameters;
+            for choice in [peer_copy, multicast, fabric] {
+                choice.sampling.samples = 1;
+            }
         }
         // What `duration` means depends on the checks.
         let (checks, rest): (Vec<_>, Vec<_>) =
@@ -235,6 +252,11 @@ impl Plan {
             self.terms.overrides.push(setting.clone());
         }
         Ok(())
+    }
+
+    /// Then nothing is judged, so nothing is measured twice, and no progress is shown.
+    pub fn only_measures(&self) -> bool {
+        self.parameters.bandwidth.is_some()
     }
 
     pub fn tasks(&self, check: &'static Check, attempt: u32) -> impl Iterator<Item = Task> + use<> {

@@ -1,7 +1,12 @@
 //! The text report's tables of figures.
 
-use super::{CheckResult, JudgedMetric, Layer, Look, MetricStatus, Verdict, printable, table};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    CheckResult, JudgedMetric, Layer, Look, MetricStatus, PeerPath, Verdict, printable, table,
+};
 use crate::catalogue::{Axis, CHECKS, Check};
+use crate::topology::Via;
 use crate::units::Unit;
 
 /// Each of a check's metrics that was measured, with its figure from every device.
@@ -67,6 +72,7 @@ fn figure(device: &str, metric: &JudgedMetric, best: Option<f64>, look: Look) ->
         let layer = match limit.layer {
             Layer::Override => " (override)",
             Layer::Peers => " (peers)",
+            Layer::Baseline => " (baseline)",
             Layer::Absolute | Layer::Derived => "",
         };
         format!("{} {}{layer}", limit.bound, show(limit.value))
@@ -93,18 +99,55 @@ fn figure(device: &str, metric: &JudgedMetric, best: Option<f64>, look: Look) ->
     ]
 }
 
+/// A row for each GPU that does the work, and a column for each peer.
+fn matrix(figures: &[(&str, &JudgedMetric)]) -> Vec<String> {
+    let points = |metric: &JudgedMetric| -> BTreeMap<u64, f64> {
+        metric.series.iter().flat_map(|series| series.points.iter().copied()).collect()
+    };
+    let peers: BTreeSet<u64> =
+        figures.iter().flat_map(|(_, metric)| points(metric).into_keys()).collect();
+    let row = |(device, metric): &(&str, &JudgedMetric)| {
+        let points = points(metric);
+        let cells = peers
+            .iter()
+            .map(|peer| points.get(peer).map_or("-".into(), |&value| metric.unit.show(value)));
+        [format!("  {}", printable(device))].into_iter().chain(cells).collect()
+    };
+    let heading = [String::new()].into_iter().chain(peers.iter().map(u64::to_string)).collect();
+    let rows: Vec<Vec<String>> = [heading].into_iter().chain(figures.iter().map(row)).collect();
+    [vec![format!("{} by peer", figures[0].1.name)], table(&rows, 1..usize::MAX)].concat()
+}
+
+pub fn paths(results: &[CheckResult]) -> Vec<String> {
+    let mut kinds: BTreeMap<(Via, String), usize> = BTreeMap::new();
+    for PeerPath { path, .. } in results.iter().flat_map(|result| &result.paths) {
+        *kinds.entry((path.via, path.to_string())).or_default() += 1;
+    }
+    kinds
+        .into_iter()
+        .map(|((_, kind), ends)| format!("Pairs of GPUs {kind}: {}", ends / 2))
+        .collect()
+}
+
 /// Size sweeps in full, and the ends of each view by SM or unit.
 pub fn series(results: &[CheckResult], look: Look) -> Vec<String> {
     let mut lines = Vec::new();
     for figures in CHECKS.iter().flat_map(|check| by_metric(check, results)) {
         let (name, unit) = (figures[0].1.name, figures[0].1.unit);
+        if figures
+            .iter()
+            .any(|(_, metric)| metric.series.as_ref().is_some_and(|series| series.by == Axis::Peer))
+        {
+            lines.extend(matrix(&figures).into_iter().filter(|_| look.verbose));
+            continue;
+        }
         let (mut by_part, mut part) = (Vec::new(), "");
         for (device, metric) in figures {
             let Some(series) = &metric.series else { continue };
             let device = printable(device);
             part = if series.by == Axis::Eu { "eu" } else { "sm" };
             let cell = |&(at, value): &(u64, f64)| match series.by {
-                Axis::Sm | Axis::Eu => vec![format!("  {part}{at}"), unit.show(value)],
+                Axis::Sm | Axis::Eu | Axis::Peer => vec![format!("  {part}{at}"), unit.show(value)],
                 Axis::Bytes => vec![format!("  {}", Unit::Bytes.show(at as f64)), unit.show(value)],
             };
             if series.by == Axis::Bytes || look.verbose {

@@ -14,6 +14,7 @@ pub use text::{Look, faults, render_text};
 use crate::catalogue::{Axis, Code, Effect};
 use crate::journal::{Device, Dpu, Nic, Point};
 use crate::plan::{Profile, Setting};
+use crate::topology::Path;
 use crate::units::Unit;
 
 #[derive(Serialize)]
@@ -131,6 +132,15 @@ pub struct CheckResult {
     pub unknown: Vec<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Point>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<PeerPath>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct PeerPath {
+    pub to: String,
+    #[serde(flatten)]
+    pub path: Path,
 }
 
 impl CheckResult {
@@ -189,6 +199,23 @@ pub struct JudgedMetric {
     pub series: Option<SeriesReport>,
 }
 
+impl JudgedMetric {
+    pub fn unjudged(name: &'static str, value: f64, unit: Unit) -> Self {
+        Self {
+            name,
+            value,
+            unit,
+            status: MetricStatus::Unjudged,
+            limit: None,
+            spread: None,
+            peak: None,
+            share_of_peak: None,
+            counts: None,
+            series: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MetricStatus {
@@ -211,6 +238,7 @@ pub struct AppliedLimit {
 pub enum Layer {
     Absolute,
     Derived,
+    Baseline,
     Peers,
     Override,
 }

@@ -2,7 +2,7 @@
 
 use console::Style;
 
-use super::figures::{figures, series};
+use super::figures::{figures, paths, series};
 use super::traffic::{nics, sweeps};
 use super::{CheckResult, Finding, NodeReport, Report, Verdict, printable, table};
 use crate::catalogue::Effect;
@@ -36,7 +36,7 @@ pub fn render_text(report: &Report, look: Look) -> String {
     for (node, results) in report.nodes.iter().zip(&report.results) {
         paragraphs.extend([
             heading(node),
-            devices(node, results),
+            [devices(node, results), paths(results)].concat(),
             dpus(node),
             nics(node, results),
             figures(results, look),
@@ -69,7 +69,9 @@ fn simulated(is_simulated: bool) -> &'static str {
 
 fn heading(node: &NodeReport) -> Vec<String> {
     let mut lines = vec![match &node.imported {
-        Some(source) => format!("Node {}, judged only by the kernel log {source}", node.name),
+        Some(source) => {
+            format!("Node {}{}, judged only by {source}", node.name, simulated(node.simulated))
+        }
         None => format!(
             "Node {}{}, profile {}, seed {}, started {}",
             node.name,
@@ -174,14 +176,27 @@ fn statuses(is_of_kind: impl Fn(&str) -> bool, results: &[CheckResult], look: Lo
 }
 
 fn skips(results: &[CheckResult]) -> Vec<String> {
-    let line = |group: &[CheckResult]| {
-        let checks: Vec<&str> = group.iter().map(|result| result.check).collect();
-        Some(printable(&format!("Skipped {}: {}", checks.join(", "), group[0].reason.as_ref()?)))
+    let mut groups: Vec<(&str, Vec<&str>, Vec<&str>)> = Vec::new();
+    for (result, reason) in
+        results.iter().filter_map(|result| Some((result, result.reason.as_deref()?)))
+    {
+        if groups.iter().all(|group| group.0 != reason) {
+            groups.push((reason, Vec::new(), Vec::new()));
+        }
+        for (_, checks, devices) in groups.iter_mut().filter(|group| group.0 == reason) {
+            checks.extend(Some(result.check).filter(|check| !checks.contains(check)));
+            devices.extend(
+                Some(&*result.device)
+                    .filter(|device| *device != "node" && !devices.contains(device)),
+            );
+        }
+    }
+    let line = |(reason, checks, devices): (&str, Vec<&str>, Vec<&str>)| {
+        let on =
+            if devices.is_empty() { String::new() } else { format!(" on {}", devices.join(", ")) };
+        printable(&format!("Skipped {}{on}: {reason}", checks.join(", ")))
     };
-    results
-        .chunk_by(|a, b| (&a.device, &a.reason) == (&b.device, &b.reason))
-        .filter_map(line)
-        .collect()
+    groups.into_iter().map(line).collect()
 }
 
 /// Devices that lack the same signals share a line.

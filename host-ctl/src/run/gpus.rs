@@ -8,7 +8,7 @@ use rackqual_shared::wire::{Command, Host, HostBuffer, Reply, Unavailable, Users
 use super::pool::{News, Pool, WorkerId};
 use super::schedule::{Need, Task};
 use super::supervisor::Supervisor;
-use super::{RETRY_PAUSES, Run, START_UP_DEADLINES, Scene};
+use super::{RETRY_PAUSES, Run, START_UP_DEADLINES, Scene, crews};
 use crate::catalogue::{HOST_COPY, MESSAGE_RATE, Subject};
 use crate::journal::{Device, SetAside};
 use crate::judge::{self, Doubt};
@@ -56,7 +56,11 @@ pub fn discover(run: &Run, pool: &mut Pool, deadline: Duration) -> Result<Discov
     };
     match found {
         Ok(host) => {
-            let chosen = select_gpus(run.gpu_selectors, &gpus)?;
+            let mut chosen = select_gpus(run.gpu_selectors, &gpus)?;
+            if let Some(place) = run.place.as_ref().filter(|_| chosen.len() > 1) {
+                chosen =
+                    chosen.iter().copied().cycle().skip(place.on_host.into()).take(1).collect();
+            }
             let device = |(index, info)| Device {
                 name: gpu_label(index),
                 selected: chosen.contains(&index),
@@ -70,11 +74,11 @@ pub fn discover(run: &Run, pool: &mut Pool, deadline: Duration) -> Result<Discov
 
 /// `devices` are as they were just found. An error says why it stopped early.
 pub fn measure(
+    run: &Run,
     scene: &Scene,
     pool: &mut Pool,
     spare: WorkerId,
     devices: &[Device],
-    force: bool,
 ) -> Result<(), String> {
     let plan = scene.plan;
     let chosen = |id| plan.terms.has(id);
@@ -89,12 +93,12 @@ pub fn measure(
     let tasks = |attempt| {
         let all =
             plan.terms.checks_on(Subject::Gpu).flat_map(move |check| plan.tasks(check, attempt));
-        all.filter(|task| !matches!(task.work, Work::Writes(_)))
+        all.filter(|task| !matches!(task.work, Work::Writes(_) | Work::Wiring))
     };
     let devices: Vec<&Device> = devices.iter().filter(|device| device.selected).collect();
     for (gpu, device) in devices.iter().enumerate() {
         let busy = |users: &Users| users.processes > 0 || users.memory_bytes > IDLE_MEMORY_BYTES;
-        if let Some(users) = device.info.users.filter(|users| busy(users) && !force) {
+        if let Some(users) = device.info.users.filter(|users| busy(users) && !run.force) {
             supervisor.set_aside(gpu, SetAside::InUse(users));
         }
         for task in tasks(1) {
@@ -105,7 +109,7 @@ pub fn measure(
 
     for (attempt, pause) in (2..).zip(RETRY_PAUSES) {
         let doubts = judge::doubts(&scene.journal().history, Subject::Gpu);
-        if doubts.is_empty() {
+        if doubts.is_empty() || plan.only_measures() {
             break;
         }
         scene.progress.say("Measuring slow results again");
@@ -136,5 +140,6 @@ pub fn measure(
             }
         }
     }
-    supervisor.run(Duration::ZERO)
+    supervisor.run(Duration::ZERO)?;
+    crews::measure(run, scene, &mut supervisor)
 }

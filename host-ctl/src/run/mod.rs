@@ -2,8 +2,10 @@
 
 mod agent;
 mod burn_in;
+mod crews;
 mod dpu;
 mod examiner;
+mod fabric;
 mod gpus;
 mod nic;
 mod pool;
@@ -18,6 +20,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+pub use fabric::Place;
 pub use pool::Pool;
 pub use resume::same_plan;
 pub use schedule::{Task, share_host_path};
@@ -49,7 +52,9 @@ pub struct Run<'a> {
     pub dpus: Vec<Target>,
     pub nics: Vec<Path>,
     pub survey: Survey,
-    /// For agents that are not our own.
+    /// Among the ranks of `fabric.copy`.
+    pub place: Option<Place>,
+    /// For other ranks, and agents that are not our own.
     pub credentials: Option<Credentials>,
     pub stop: Stop,
 }
@@ -128,7 +133,10 @@ impl Run<'_> {
         let dpus: Vec<String> = (0..self.dpus.len()).map(dpu_label).collect();
         let nics: Vec<String> = (0..self.nics.len()).map(nic_label).collect();
         let credentials = self.credentials.as_ref();
-        let progress = &Progress::new(&gpus, &dpus, &nics, journal.history.header.simulated);
+        let progress = &match self.plan.only_measures() {
+            true => Progress::quiet(),
+            false => Progress::new(&gpus, &dpus, &nics, journal.history.header.simulated),
+        };
         let scene = &Scene {
             plan: self.plan,
             deadline,
@@ -154,7 +162,7 @@ impl Run<'_> {
                 }
             }
             let Discovery::Found(spare, _, devices) = discovery else { return None };
-            let stopped = gpus::measure(scene, pool, *spare, devices, self.force).err();
+            let stopped = gpus::measure(self, scene, pool, *spare, devices).err();
             // The GPUs are free while the DPUs go on.
             pool.stop_all();
             stopped

@@ -13,6 +13,7 @@ const BAR_STEPS: u64 = 100;
 
 pub struct Progress {
     names: Vec<String>,
+    quiet: bool,
     live: Option<(MultiProgress, Vec<ProgressBar>)>,
 }
 
@@ -44,7 +45,11 @@ impl Progress {
             let bars = names.iter().map(bar).collect();
             (screen, bars)
         });
-        Self { names, live }
+        Self { names, quiet: false, live }
+    }
+
+    pub fn quiet() -> Self {
+        Self { names: Vec::new(), quiet: true, live: None }
     }
 
     fn show(&self, lane: usize, message: String, done: f64) {
@@ -68,11 +73,15 @@ impl Progress {
     }
 
     pub fn finished(&self, lane: usize, task: &Task, seconds: f64, failure: Option<&Failure>) {
-        let (name, title) = (&self.names[lane], title(task));
+        let Some(name) = self.names.get(lane) else { return };
+        let title = title(task);
         match failure {
             Some(failure) => self.say(&format!("{name} {title} stopped: {failure}")),
             // A burn-in has a line for each phase instead.
-            None if self.live.is_none() && task.check.id != NODE_STRESS => {
+            None if self.live.is_none()
+                && task.check.id != NODE_STRESS
+                && task.work != Work::Wiring =>
+            {
                 note(format_args!("{name} {title} measured in {seconds:.2} s"))
             }
             None => {}
@@ -85,7 +94,8 @@ impl Progress {
     }
 
     pub fn set_aside(&self, lane: usize) {
-        self.say(&format!("{} is set aside", self.names[lane]));
+        let Some(name) = self.names.get(lane) else { return };
+        self.say(&format!("{name} is set aside"));
         self.status(lane, "set aside");
     }
 
@@ -93,6 +103,7 @@ impl Progress {
     pub fn say(&self, line: &str) {
         match &self.live {
             Some((screen, _)) => drop(screen.println(printable(line))),
+            None if self.quiet => {}
             None => note(line),
         }
     }

@@ -28,7 +28,11 @@ impl Task {
             Work::HostCopy(_) | Work::Latency(_) | Work::Queue(_) | Work::Puts(_) => {
                 Need::OwnHostPath
             }
-            Work::ContendedCopy(_) | Work::PeerPuts(..) => Need::Everyone,
+            Work::ExactHost { tests: ..=0xff, .. } => Need::OwnHostPath,
+            Work::ContendedCopy(_)
+            | Work::PeerPuts(..)
+            | Work::ExactHost { .. }
+            | Work::Crew(_) => Need::Everyone,
             _ => Need::OwnDevice,
         }
     }

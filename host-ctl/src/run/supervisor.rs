@@ -3,15 +3,17 @@
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rackqual_shared::wire::{Command, Failure, FailureKind, HostBuffer, Name, Reply, clip};
+use rackqual_shared::wire::peers::Token;
+use rackqual_shared::wire::{Command, Failure, FailureKind, HostBuffer, Name, Reply, Work, clip};
 use rackqual_shared::worker;
 
+use super::fabric::Hub;
 use super::pool::{News, Pool, WorkerId};
 
 use super::schedule::{Need, Schedule, Task};
 use super::{START_UP_DEADLINES, Scene};
 use crate::journal::{Device, Event, SetAside};
-use crate::workloads::LOADING_CUBLAS;
+use crate::workloads::{LOADING_CUBLAS, Meeting};
 
 /// A GPU that hangs again under a new worker is not going to recover.
 const MOST_HANGS: u32 = 2;
@@ -35,6 +37,8 @@ struct Running {
     started: Duration,
     /// Its value, while it waits for the other GPUs.
     arrived: Option<f64>,
+    /// Its token, while it waits for the rest of its crew.
+    offer: Option<Token>,
 }
 
 struct Slot {
@@ -45,12 +49,26 @@ struct Slot {
     hangs: u32,
 }
 
+impl Slot {
+    /// `None` unless it is in a crew.
+    fn offer(&self) -> Option<&Option<Token>> {
+        match &self.state {
+            State::Running(Running { task: Task { work: Work::Crew(_), .. }, offer, .. }) => {
+                Some(offer)
+            }
+            _ => None,
+        }
+    }
+}
+
 pub struct Supervisor<'a, 'b> {
     scene: &'a Scene<'b>,
     pool: &'a mut Pool,
     host_buffer: HostBuffer,
     schedule: Schedule,
     slots: Vec<Slot>,
+    /// While a crew's other ranks are in other processes.
+    pub hub: Option<Hub>,
 }
 
 impl<'a, 'b> Supervisor<'a, 'b> {
@@ -80,6 +98,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             pool,
             host_buffer,
             slots,
+            hub: None,
         }
     }
 
@@ -112,6 +131,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             }
             self.enforce_deadlines();
             self.release_if_all_arrived();
+            self.meet_if_all_offered();
             if self.pool.clock >= begin {
                 self.open_gpus();
                 self.start_jobs();
@@ -163,6 +183,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 step: clip("the first step"),
                 started: self.pool.clock,
                 arrived: None,
+                offer: None,
             });
         }
         if !commands.is_empty() {
@@ -190,6 +211,9 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             }
             (News::Reply(Reply::Arrived(value)), State::Running(running)) => {
                 running.arrived = Some(value)
+            }
+            (News::Reply(Reply::Meet(token)), State::Running(running)) => {
+                running.offer = Some(token)
             }
             (News::Reply(Reply::Finished(outcome)), State::Running(_)) => {
                 let was = std::mem::replace(&mut slot.state, State::Idle);
@@ -260,7 +284,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                     }
                     Failure::software(format_args!("cuBLAS did not load in {seconds} s"))
                 }
-                State::Running(Running { arrived: None, step, .. })
+                State::Running(Running { arrived: None, offer: None, step, .. })
                     if silence > self.scene.deadline =>
                 {
                     slot.hangs += 1;
@@ -277,6 +301,33 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             if self.slots[gpu].hangs >= MOST_HANGS {
                 self.set_aside(gpu, SetAside::KeepsHanging);
             }
+        }
+    }
+
+    /// A meeting that some did not come to tells the others to give up.
+    fn meet_if_all_offered(&mut self) {
+        let mut crew: Vec<&mut Slot> =
+            self.slots.iter_mut().filter(|slot| slot.offer().is_some()).collect();
+        if crew.is_empty() || crew.iter().any(|slot| slot.offer() == Some(&None)) {
+            return;
+        }
+        let taken = crew.iter_mut().filter_map(|slot| match &mut slot.state {
+            State::Running(running) => running.offer.take(),
+            _ => None,
+        });
+        let mut tokens: Vec<Token> = taken.collect();
+        let Meeting { count, least, offers } = match (&mut self.hub, &tokens[..]) {
+            (Some(hub), [_]) => hub.meet(self.scene, tokens.remove(0)),
+            _ => Meeting::of(tokens),
+        };
+        let answer: Vec<Command> =
+            offers.into_iter().map(Command::Offer).chain([Command::Met { count, least }]).collect();
+        // Waiting for other ranks is no silence of the worker's.
+        for slot in crew {
+            slot.last_heard = self.pool.clock;
+            slot.worker.into_iter().for_each(|worker| {
+                answer.iter().for_each(|command| self.pool.send(worker, command))
+            });
         }
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rackqual_gpu::pattern::CELL_BYTES;
 use rackqual_gpu::{
-    Answers, Buffer, Chase, Engine, Gpu, Loaded, Op, Outcome, Puts, Result, Slice, Span, Sweep,
-    Turn,
+    Answers, Buffer, Chase, Engine, Gpu, Loaded, Op, Outcome, Puts, Result, Sharing, Slice, Span,
+    Sweep, Turn,
 };
 use rackqual_shared::wire::{GpuInfo, Link, Placement};
 
@@ -170,6 +170,10 @@ impl Gpu for Planted {
 
     fn stall(&mut self, time: Duration) -> Result<()> {
         self.gpu.stall(time)
+    }
+
+    fn sharing(&mut self) -> &mut dyn Sharing {
+        self.gpu.sharing()
     }
 
     fn give_back_memory(&mut self) {

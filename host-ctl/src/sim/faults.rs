@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::GPUS;
+use super::{GPUS, Shape};
 use crate::catalogue::Subject;
 use crate::names::{self, dpu_label, gpu_label, nic_label};
+use crate::units;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum FaultKind {
@@ -63,6 +64,16 @@ pub enum FaultKind {
     ComputeFade,
     /// Its power limit is set to half, and it computes more slowly (inconclusive)
     PowerCapped,
+    /// One of its NVLinks is down (fail)
+    NvlinkDown,
+    /// Its links to other GPUs look right and carry 45% of their rate (fail)
+    PeerSlow,
+    /// It cannot reach other GPUs' memory (inconclusive, if it has NVLink)
+    NoPeerAccess,
+    /// Copies between the two have a wrong bit (fail)
+    PeerCorrupt,
+    /// Copies between the two run at 45% of their rate (fail)
+    PairSlow,
     /// One execution unit takes two and a half times as long (fail)
     EuSlow,
     /// One execution unit never runs (fail)
@@ -100,6 +111,19 @@ impl FaultKind {
         }
     }
 
+    fn usual_loss(self) -> Option<f64> {
+        match self {
+            Self::SlowLink | Self::PeerSlow | Self::PairSlow => Some(0.55),
+            Self::SlowHbm => Some(0.45),
+            Self::SlowCompute => Some(0.65),
+            _ => None,
+        }
+    }
+
+    fn is_on_a_pair(self) -> bool {
+        matches!(self, Self::PeerCorrupt | Self::PairSlow)
+    }
+
     fn devices(self) -> Vec<String> {
         match self.subject() {
             Subject::Gpu => (0..GPUS).map(gpu_label).collect(),
@@ -114,6 +138,7 @@ impl FaultKind {
         Self::value_variants().iter().filter_map(|kind| {
             let value = kind.to_possible_value()?;
             let on = match kind.subject() {
+                Subject::Gpu if kind.is_on_a_pair() => "a pair, as gpu2:gpu5",
                 Subject::Gpu => "a GPU",
                 Subject::Node => "node",
                 Subject::Dpu => "dpu0",
@@ -129,6 +154,10 @@ pub struct Fault {
     pub kind: FaultKind,
     /// Among the devices of the kind that it is for.
     pub index: usize,
+    /// The higher of a pair.
+    pub other: Option<usize>,
+    /// The share of its rate that a slow part loses, if not the kind's usual.
+    pub loss: Option<f64>,
 }
 
 impl Fault {
@@ -137,13 +166,46 @@ impl Fault {
             text.split_once('@').context("a fault is KIND@DEVICE, such as bit-flip@gpu0")?;
         let kinds: Vec<String> = FaultKind::described().map(|(name, ..)| name).collect();
         let kind = FaultKind::value_variants()[names::position("fault kind", kind, &kinds)?];
-        Ok(Self { kind, index: names::position("device for this fault", device, &kind.devices())? })
+        let (device, loss) =
+            device.split_once('=').map_or((device, None), |(device, loss)| (device, Some(loss)));
+        let loss = loss.map(units::share).transpose()?;
+        ensure!(
+            loss.is_none() || kind.usual_loss().is_some(),
+            "only a fault of slowness has a strength"
+        );
+        ensure!(loss.is_none_or(|loss| loss <= 0.99), "a slow part loses at most 99%");
+        let find = |device| names::position("device for this fault", device, &kind.devices());
+        if !kind.is_on_a_pair() {
+            return Ok(Self { kind, index: find(device)?, other: None, loss });
+        }
+        let (a, b) =
+            device.split_once(':').context("this fault is on a pair, such as gpu2:gpu5")?;
+        let (a, b) = (find(a)?, find(b)?);
+        ensure!(a != b, "a pair is two different GPUs");
+        Ok(Self { kind, index: a.min(b), other: Some(a.max(b)), loss })
+    }
+
+    /// The share of its rate that the part keeps.
+    pub fn pace(&self) -> f64 {
+        1.0 - self.loss.or(self.kind.usual_loss()).unwrap_or(0.0)
+    }
+
+    /// Refuses faults that a node of this shape cannot have.
+    pub fn all_fit(faults: &[Self], shape: Shape) -> Result<()> {
+        let needs_nvlink = faults.iter().any(|fault| fault.kind == FaultKind::NvlinkDown);
+        ensure!(
+            !needs_nvlink || shape != Shape::Pcie,
+            "a node of the shape `pcie` has no NVLink to be down"
+        );
+        Ok(())
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind.to_possible_value().ok_or(fmt::Error)?;
-        write!(f, "{}@{}", kind.get_name(), self.kind.devices()[self.index])
+        write!(f, "{}@{}", kind.get_name(), self.kind.devices()[self.index])?;
+        self.other.map_or(Ok(()), |other| write!(f, ":{}", gpu_label(other)))?;
+        self.loss.map_or(Ok(()), |loss| write!(f, "={loss}"))
     }
 }

@@ -8,7 +8,13 @@ use super::FaultKind;
 use super::load::{WATTS_LIMIT, watts_limit};
 
 /// Counters start from a healthy past, and rise with each reading's `turn`.
-pub fn of_gpu(gpu: &GpuInfo, faults: &[FaultKind], seed: u64, turn: u32) -> Vec<Sign> {
+pub fn of_gpu(
+    gpu: &GpuInfo,
+    faults: &[FaultKind],
+    nvlinks: u32,
+    seed: u64,
+    turn: u32,
+) -> Vec<Sign> {
     let (random, turn) = (&mut Pcg64Mcg::seed_from_u64(seed), u64::from(turn));
     let has = |fault| u64::from(faults.contains(&fault));
     if has(FaultKind::OffBus) == 1 {
@@ -31,7 +37,7 @@ pub fn of_gpu(gpu: &GpuInfo, faults: &[FaultKind], seed: u64, turn: u32) -> Vec<
         ("aer_nonfatal", 0),
         ("aer_fatal", 0),
         ("nvlink_replays", counter(30, 0)),
-        ("nvlinks_up", 18),
+        ("nvlinks_up", nvlinks.into()),
         ("celsius", 28 + counter(12, 0) + turn.min(1) * 9),
         ("memory_celsius", 33 + counter(12, 0) + turn.min(1) * 9),
         // Idle.
@@ -41,8 +47,10 @@ pub fn of_gpu(gpu: &GpuInfo, faults: &[FaultKind], seed: u64, turn: u32) -> Vec<
         ("lanes", 16 >> has(FaultKind::NarrowLink)),
         ("lanes_possible", 16),
     ];
-    let numbers = numbers.map(|(name, value)| Sign::number(&gpu.pci_address, name, value));
-    numbers.into_iter().chain([Sign::fact(&gpu.pci_address, "vbios", "simulated")]).collect()
+    let present =
+        numbers.into_iter().filter(|(name, _)| nvlinks > 0 || !name.starts_with("nvlink"));
+    let numbers = present.map(|(name, value)| Sign::number(&gpu.pci_address, name, value));
+    numbers.chain([Sign::fact(&gpu.pci_address, "vbios", "simulated")]).collect()
 }
 
 pub fn of_node(gpus: &[(GpuInfo, Vec<FaultKind>)], seed: u64, from_line: u64) -> Vec<Sign> {

@@ -30,9 +30,9 @@ fn reading(value: f64) -> Option<u16> {
 }
 
 impl Chip {
-    pub fn new(weak_sm: u32, random: &mut impl Rng) -> Self {
+    pub fn new(weak_sm: u32, pace: f64, random: &mut impl Rng) -> Self {
         Self {
-            speed: random.random_range(0.97..1.03),
+            speed: pace * random.random_range(0.97..1.03),
             warm_celsius: random.random_range(60.0..76.0),
             weak_sm,
             seconds: 0.0,
@@ -52,7 +52,6 @@ impl Chip {
         let throttled = has(FaultKind::ThermalThrottle) && computes;
         let slowdowns = [
             (throttled, 0.7),
-            (has(FaultKind::SlowCompute), 0.35),
             (has(FaultKind::PowerCapped), 0.6),
             (has(FaultKind::ComputeFade) && self.seconds > 3.0, 0.75),
         ];

@@ -1,5 +1,6 @@
 //! A simulated GPU's real bytes, and what its faults do to them.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use rackqual_gpu::{Buffer, Mismatch, Result, Span, Sweep, Writes};
@@ -7,6 +8,7 @@ use rackqual_shared::wire::{Failure, FailureKind};
 use rand::Rng;
 
 use super::FaultKind;
+use super::windows::Windows;
 
 const WORD: usize = 8;
 const PAGE_WORDS: usize = 4096;
@@ -19,6 +21,7 @@ const PEER_WORDS: usize = DEVICE_WORDS / 64;
 /// The device's words, and after them the host buffer's and those that a peer lends.
 pub struct Memory {
     words: Vec<u64>,
+    pub windows: Windows,
     allocations: Vec<Range<usize>>,
     /// Words from here up belong to someone else.
     limit: usize,
@@ -37,6 +40,7 @@ impl Memory {
         let has = |fault| faults.contains(&fault);
         Self {
             words: vec![0; DEVICE_WORDS + HOST_WORDS + PEER_WORDS],
+            windows: Windows::default(),
             allocations: Vec::new(),
             limit: if has(FaultKind::MemoryHeld) {
                 DEVICE_WORDS / 10
@@ -71,11 +75,13 @@ impl Memory {
 
     pub fn release_all(&mut self) {
         self.allocations.clear();
+        self.windows = Windows::default();
     }
 
     fn locate(&self, span: Span) -> Result<Range<usize>> {
         let buffer = match span.buffer {
             Buffer::Host => DEVICE_WORDS..DEVICE_WORDS + HOST_WORDS,
+            Buffer::Window(_) => 0..0,
             Buffer::Peer => DEVICE_WORDS + HOST_WORDS..self.words.len(),
             Buffer::Device(index) => self.allocations.get(index).cloned().unwrap_or_default(),
         };
@@ -83,11 +89,17 @@ impl Memory {
         Ok(buffer.start + bytes.start / WORD..buffer.start + bytes.end / WORD)
     }
 
-    pub fn read(&self, span: Span) -> Result<&[u8]> {
-        Ok(bytemuck::cast_slice(&self.words[self.locate(span)?]))
+    pub fn read(&self, span: Span) -> Result<Cow<'_, [u8]>> {
+        Ok(match span.buffer {
+            Buffer::Window(_) => self.windows.read(span)?.into(),
+            _ => bytemuck::cast_slice(&self.words[self.locate(span)?]).into(),
+        })
     }
 
     pub fn write(&mut self, span: Span, bytes: &[u8]) -> Result<()> {
+        if let Buffer::Window(_) = span.buffer {
+            return self.windows.write(span, bytes);
+        }
         for (address, word) in
             self.locate(span.part(0, bytes.len() as u64))?.zip(bytes.as_chunks().0)
         {
@@ -97,9 +109,16 @@ impl Memory {
     }
 
     pub fn sweep(&mut self, sweep: Sweep) -> Result<Option<Mismatch>> {
-        let before = self.read(sweep.span)?;
-        let mismatch = sweep.expect.and_then(|pattern| pattern.compare(before));
-        if let Some((pattern, cells)) = sweep.write {
+        let mismatch = match sweep.expect {
+            Some(pattern) => pattern.compare(&self.read(sweep.span)?),
+            None => None,
+        };
+        if let (Buffer::Window(_), Some((pattern, Writes::All))) = (sweep.span.buffer, sweep.write)
+        {
+            let words: Vec<u64> =
+                (0..sweep.span.bytes / 8).map(|index| pattern.word(index)).collect();
+            self.windows.write(sweep.span, bytemuck::cast_slice(&words))?;
+        } else if let Some((pattern, cells)) = sweep.write {
             for (index, address) in (0..).zip(self.locate(sweep.span)?) {
                 if cells == Writes::All || pattern.is_marked(index) == (cells == Writes::Marked) {
                     self.store(address, pattern.word(index));

@@ -12,12 +12,15 @@ mod health;
 mod load;
 mod memory;
 pub mod nic;
+mod shape;
+mod windows;
 
 pub use faults::{Fault, FaultKind};
 use rackqual_gpu::{Gpu, Node, Result};
 use rackqual_shared::wire::{
     Failure, GpuInfo, Host, HostBuffer, Link, Port, Sign, Unavailable, Users, clip,
 };
+pub use shape::Shape;
 
 use crate::catalogue::Subject;
 
@@ -25,16 +28,31 @@ const GPUS: usize = 8;
 const MEMORY_BYTES: u64 = 4 << 20;
 const LINK: Link = Link { generation: 5, width: 16 };
 
+#[derive(Clone)]
 pub struct SimulatedNode {
+    pub shape: Shape,
+    /// Begins its serial numbers and UUIDs: see `batch_of`.
+    pub batch: u32,
     pub seed: u64,
     pub faults: Vec<Fault>,
+}
+
+/// A node keeps its parts from run to run, and no other node has them.
+pub fn batch_of(node: &str) -> u32 {
+    let mut sum = flate2::Crc::new();
+    sum.update(node.as_bytes());
+    sum.sum()
 }
 
 impl SimulatedNode {
     fn faults_on(&self, index: usize) -> Vec<FaultKind> {
         self.faults
             .iter()
-            .filter(|fault| fault.index == index && fault.kind.subject() == Subject::Gpu)
+            .filter(|fault| {
+                fault.index == index
+                    && fault.other.is_none()
+                    && fault.kind.subject() == Subject::Gpu
+            })
             .map(|fault| fault.kind)
             .collect()
     }
@@ -45,13 +63,19 @@ impl SimulatedNode {
 
     fn describe(&self, index: usize) -> GpuInfo {
         let bus = 0x18 + 0x20 * index;
-        let port = Port { name: clip(format_args!("0000:{:02x}:00.0", bus - 1)), best_link: LINK };
+        let port =
+            |bus: usize| Port { name: clip(format_args!("0000:{bus:02x}:00.0")), best_link: LINK };
+        // A switch's upstream port, and the root port above it.
+        let shared = [2, 3]
+            .map(|step| 0x18 + 0x20 * (index & !1) - step)
+            .into_iter()
+            .filter(|_| self.shape == Shape::Pcie);
         let in_use = self.faults_on(index).contains(&FaultKind::InUse);
         GpuInfo {
             model: clip("Simulated H100"),
             pci_address: clip(format_args!("0000:{bus:02x}:00.0")),
-            uuid: clip(format_args!("GPU-00000000-0000-0000-0000-{index:012x}")),
-            serial: Some(clip(format_args!("SIM{index:04}"))),
+            uuid: clip(format_args!("GPU-{:08x}-0000-0000-0000-{index:012x}", self.batch)),
+            serial: Some(clip(format_args!("SIM{:08X}{index:04}", self.batch))),
             compute_capability: (9, 0),
             sm_count: 132,
             memory_bytes: MEMORY_BYTES,
@@ -60,7 +84,7 @@ impl SimulatedNode {
             memory_clock_hertz: 2_619_000_000,
             numa_node: Some(u32::from(index >= GPUS / 2)),
             card_link: Some(LINK),
-            ports: [port].into_iter().collect(),
+            ports: [bus - 1].into_iter().chain(shared).map(port).collect(),
             users: Some(Users { processes: in_use.into(), memory_bytes: u64::from(in_use) << 20 }),
         }
     }
@@ -87,6 +111,7 @@ impl Node for SimulatedNode {
                 health::of_gpu(
                     &self.describe(index),
                     &self.faults_on(index),
+                    self.nvlinks_up(index),
                     self.seed_of(index),
                     turn,
                 )
@@ -111,6 +136,6 @@ impl Node for SimulatedNode {
         if faults.contains(&FaultKind::OffBus) {
             return Err(Failure::software("creating a context: unknown error"));
         }
-        Ok(Box::new(gpu::SimulatedGpu::new(self.describe(index), faults, self.seed_of(index))))
+        Ok(Box::new(gpu::SimulatedGpu::new(self, index)))
     }
 }

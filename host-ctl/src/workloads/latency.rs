@@ -22,15 +22,13 @@ enum Cache {
 
 pub fn run(bench: &mut Bench, parameters: &jobs::Latency) -> Result<()> {
     let host = bench.gpu.host_buffer();
-    let bytes = 1 << host.bytes.min(RING_BYTES).ilog2();
-    let nodes = u32::try_from(bytes / Chase::NODE_BYTES).map_err(Failure::software)?;
-    let mut path: Vec<u32> = (0..nodes).collect();
-    let ring = Ring::lay(bench, host.part(0, bytes), &path)?;
+    let mut path = path_within(host.bytes)?;
+    let ring = Ring::lay(bench, host, &path)?;
     ring.measure(bench, parameters, "host_device_latency_sm", Cache::Bypassed)?;
 
     // In order, most loads would find their DRAM row already open.
     path.shuffle(&mut bench.random);
-    let local = bench.gpu.allocate(bytes)?;
+    let local = bench.gpu.allocate(ring.span.bytes)?;
     let ring = Ring::lay(bench, local, &path)?;
     let flush =
         bench.gpu.allocate((bench.gpu.info().l2_bytes * 4).next_multiple_of(GRAIN_BYTES))?;
@@ -38,18 +36,26 @@ pub fn run(bench: &mut Bench, parameters: &jobs::Latency) -> Result<()> {
     ring.measure(bench, parameters, "l2_latency", Cache::Warm)
 }
 
+/// The nodes, in order, of the longest ring that fits.
+pub fn path_within(bytes: u64) -> Result<Vec<u32>> {
+    let bytes = 1 << bytes.min(RING_BYTES).ilog2();
+    Ok((0..u32::try_from(bytes / Chase::NODE_BYTES).map_err(Failure::software)?).collect())
+}
+
 /// Each SM walks its own stretch of the path, so no node is read twice in a pass.
-struct Ring {
-    span: Span,
+pub struct Ring {
+    pub span: Span,
     words: Vec<u32>,
     hops: u32,
     starts: Vec<u32>,
-    sums: Vec<u64>,
+    pub sums: Vec<u64>,
 }
 
 impl Ring {
-    fn lay(bench: &mut Bench, span: Span, path: &[u32]) -> Result<Self> {
+    /// At the start of `within`.
+    pub fn lay(bench: &mut Bench, within: Span, path: &[u32]) -> Result<Self> {
         const NODE_WORDS: usize = 32;
+        let span = within.part(0, path.len() as u64 * Chase::NODE_BYTES);
         let next: Vec<u32> = path.iter().cycle().skip(1).take(path.len()).copied().collect();
         let mut words = vec![0u32; path.len() * NODE_WORDS];
         for (&node, &next) in path.iter().zip(&next) {
@@ -69,6 +75,10 @@ impl Ring {
         })
     }
 
+    pub fn chase(&self) -> Chase<'_> {
+        Chase { ring: self.span, starts: &self.starts, hops: self.hops, warm: false, by_tma: false }
+    }
+
     fn measure(
         &self,
         bench: &mut Bench,
@@ -76,8 +86,7 @@ impl Ring {
         name: &str,
         cache: Cache,
     ) -> Result<()> {
-        let warm = matches!(cache, Cache::Warm);
-        let chase = Chase { ring: self.span, starts: &self.starts, hops: self.hops, warm };
+        let chase = Chase { warm: matches!(cache, Cache::Warm), ..self.chase() };
         let mut by_sm: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
         for pass in 0..parameters.passes {
             bench.progress(name, f64::from(pass) / f64::from(parameters.passes))?;

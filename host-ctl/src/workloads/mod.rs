@@ -1,5 +1,6 @@
 //! The checks' measurements. They run in a worker, on any [`Gpu`], and neither print nor judge.
 
+mod crew;
 mod hbm;
 mod host_copy;
 mod latency;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use rackqual_gpu::pattern::{Pattern, Shape, WORD_BYTES};
 use rackqual_gpu::{Buffer, Gpu, Mismatch, Op, Result, Span};
+use rackqual_shared::wire::peers::{Sampling, Token};
 use rackqual_shared::wire::{
     Failure, Job, Metric, Miscompare, Observation, Reply, Series, Work, clip,
 };
@@ -32,6 +34,29 @@ pub trait Controller {
 
     /// Waits for the other GPUs on the same job, and gives the least of everyone's values.
     fn least(&mut self, value: f64) -> Result<f64>;
+
+    /// Waits for the rest of a crew.
+    fn meet(&mut self, token: Token) -> Result<Meeting>;
+}
+
+pub struct Meeting {
+    /// How many came.
+    pub count: u32,
+    pub least: f64,
+    /// Each rank's token, unless they are values.
+    pub offers: Vec<Token>,
+}
+
+impl Meeting {
+    pub fn of(mut tokens: Vec<Token>) -> Self {
+        let (count, mut least) = (u32::try_from(tokens.len()).unwrap_or(0), f64::MAX);
+        tokens.retain(|token| {
+            let Token::Value(value) = token else { return true };
+            least = least.min(*value);
+            false
+        });
+        Self { count, least, offers: tokens }
+    }
 }
 
 pub fn run(job: &Job, gpu: &mut dyn Gpu, controller: &mut dyn Controller) -> Result<()> {
@@ -46,6 +71,13 @@ pub fn run(job: &Job, gpu: &mut dyn Gpu, controller: &mut dyn Controller) -> Res
         Work::Puts(parameters) => puts::run(bench, parameters),
         Work::PeerPuts(parameters, peer) => puts::to_peer(bench, parameters, peer),
         Work::Stress(parameters) => stress::run(bench, parameters),
+        Work::Wiring => {
+            let wiring = bench.gpu.sharing().wiring();
+            bench.observe(Observation::Wiring(wiring))
+        }
+        Work::Crew(parameters) => crew::run(bench, parameters),
+        Work::ExactHost { tests, sampling } => host_copy::exact(bench, *tests, sampling),
+        Work::ExactHbm(sampling) => hbm::exact(bench, sampling),
         _ => Err(Failure::software("that work is not for a GPU")),
     };
     bench.gpu.release_all();
@@ -105,6 +137,17 @@ impl Bench<'_> {
         self.report_statistic(name, samples.median(), &samples)
     }
 
+    /// `rates` has one for each copy, and any beyond those asked for are left out.
+    fn report_sampled(&mut self, name: &str, rates: &[f64], sampling: &Sampling) -> Result<()> {
+        let sample = |copies: &[f64]| {
+            copies.len() as f64 / copies.iter().map(|rate| rate.recip()).sum::<f64>()
+        };
+        let samples =
+            rates.chunks_exact(sampling.loops.max(1) as usize).take(sampling.samples as usize);
+        let samples = sorted(name, &samples.map(sample).collect::<Vec<_>>())?;
+        self.report_statistic(name, centre(&samples, sampling), &samples)
+    }
+
     fn report_percentiles(&mut self, name: &str, samples: &Sorted) -> Result<()> {
         [50, 99].into_iter().try_for_each(|percent| {
             self.report_statistic(
@@ -123,6 +166,10 @@ impl Bench<'_> {
 fn sorted(name: &str, samples: &[f64]) -> Result<Sorted> {
     Sorted::new(samples.iter().copied())
         .ok_or_else(|| Failure::software(format_args!("the GPU gave no usable times for {name}")))
+}
+
+fn centre(samples: &Sorted, sampling: &Sampling) -> f64 {
+    if sampling.mean { samples.mean() } else { samples.median() }
 }
 
 fn miscompare(step: impl Display, span: Span, pattern: Pattern, found: Mismatch) -> Miscompare {
@@ -150,7 +197,7 @@ fn miscompare_in(span: Span, wrong: Miscompare) -> Observation {
     match span.buffer {
         Buffer::Host => Observation::LinkMiscompare(wrong),
         Buffer::Device(_) => Observation::MemoryMiscompare(wrong),
-        Buffer::Peer => Observation::PeerMiscompare(wrong),
+        Buffer::Peer | Buffer::Window(_) => Observation::PeerMiscompare(wrong),
     }
 }
 

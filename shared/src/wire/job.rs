@@ -3,7 +3,7 @@
 use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, load, net};
+use super::{Name, load, net, peers};
 
 /// How much host memory a worker pins for its lifetime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -48,6 +48,17 @@ pub enum Work {
     /// Takes `Writes` on this port.
     WriteTarget(Name),
     Stress(load::Stress),
+    /// One reading of a GPU's NVLinks.
+    Wiring,
+    Crew(peers::Crew),
+    /// Copies across the host link, exactly as told. Each bit of `tests` is one figure: see `host_copy_metric`.
+    ExactHost {
+        tests: u16,
+        sampling: peers::Sampling,
+    },
+    ExactHbm(peers::Sampling),
+    /// What another tool did.
+    Imported,
 }
 
 impl Work {
@@ -71,6 +82,11 @@ impl Work {
             Self::Writes(_) => 14,
             Self::WriteTarget(_) => 15,
             Self::Stress(_) => 16,
+            Self::Wiring => 17,
+            Self::Crew(_) => 18,
+            Self::ExactHost { .. } => 19,
+            Self::ExactHbm(_) => 20,
+            Self::Imported => 21,
         }
     }
 }

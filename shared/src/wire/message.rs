@@ -4,6 +4,7 @@ use postcard::experimental::max_size::MaxSize;
 use serde::{Deserialize, Serialize};
 
 use super::frame::Message;
+use super::peers::Token;
 use super::{GpuInfo, Host, HostBuffer, Job, Name, Observation, Text, Unavailable, clip};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -23,6 +24,10 @@ pub enum Command {
     ExamineGpu { address: Name, turn: u32 },
     /// The same for the rest of the node, with the kernel's lines from this sequence number on.
     ExamineNode { from_line: u64, turn: u32 },
+    /// One for each rank in turn, in answer to a `Meet` that is no value.
+    Offer(Token),
+    /// Ends a meeting, with how many came to it and the least of their values.
+    Met { count: u32, least: f64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -39,6 +44,8 @@ pub enum Reply {
     Arrived(f64),
     Finished(Result<(), Failure>),
     Sign(Sign),
+    /// The worker waits for `Met`.
+    Meet(Token),
 }
 
 /// A passive reading. `owner` is a PCI address, a port's name or `node`.

@@ -18,6 +18,7 @@ pub mod load;
 mod message;
 pub mod net;
 mod observation;
+pub mod peers;
 
 use core::fmt::{self, Display, Write};
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::load::{Samples, Vitals};
 use super::net::{MessageRate, QueueFault, QueueSetup, Sent, Tally};
+use super::peers::{Cells, PairMiscompare, Wiring};
 use super::{Counter, Link, List, Name, Temperature, Trace, UnitCensus, UnitFault, clip};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
@@ -41,6 +42,13 @@ pub enum Observation {
     /// The load was stopped at these vitals.
     TooHot(Vitals),
     WrongSums(WrongSums),
+    Wiring(Wiring),
+    Cells(Cells),
+    PairMiscompare(PairMiscompare),
+    /// These two cannot reach each other's memory.
+    Unreachable(u16, u16),
+    /// Another of the crew has left, so this one has stopped.
+    Abandoned,
 }
 
 /// A figure in base units.
@@ -77,7 +85,7 @@ impl Series {
 }
 
 /// Offsets are in bytes from the start of the buffer under test.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]
 pub struct Miscompare {
     pub step: Name,
     /// How many 64-bit words were wrong.

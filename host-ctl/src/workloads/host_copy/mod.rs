@@ -3,6 +3,7 @@
 mod relay;
 
 use rackqual_gpu::{Engine, Result};
+use rackqual_shared::wire::peers::Sampling;
 use rackqual_shared::wire::{Observation, jobs};
 
 use self::relay::{Mode, Rates, Relay, SLICES, Staging};
@@ -22,6 +23,35 @@ pub fn alone(bench: &mut Bench, parameters: &jobs::HostCopy) -> Result<()> {
 pub fn contended(bench: &mut Bench, parameters: &jobs::HostCopy) -> Result<()> {
     let staging = Staging::allocate(bench)?;
     measure(bench, parameters, staging, true)
+}
+
+/// Each bit of `tests` is a metric, in the catalogue's order.
+pub fn exact(bench: &mut Bench, tests: u16, sampling: &Sampling) -> Result<()> {
+    let staging = Staging::allocate(bench)?;
+    let bytes = match sampling.bytes {
+        0 => round_down(staging.bytes() / SLICES, GRAIN_BYTES),
+        bytes => bytes,
+    };
+    let copies = sampling.samples as usize * sampling.loops as usize;
+    for first in (0..16).step_by(2).filter(|first| tests >> first & 3 != 0) {
+        let [both_ways, sm, contended] = [2, 4, 8].map(|bit| first & bit != 0);
+        let mut trial = Trial::new(Mode { engine: ENGINES[usize::from(sm)], both_ways, contended });
+        let mut relay = Relay::start(bench, staging, bytes)?;
+        relay.keeps_its_slices = sampling.bytes != 0;
+        while !trial.settled {
+            let fewest = trial.results(&[]).map(|(_, rates)| rates.len()).min().unwrap_or(0);
+            bench.progress(trial.mode.metric(false), fewest as f64 / copies as f64)?;
+            trial.step(bench, &mut relay)?;
+            let enough = trial.results(&[]).all(|(_, rates)| rates.len() >= copies);
+            trial.settled =
+                if contended { bench.controller.least(f64::from(enough))? > 0.0 } else { enough };
+        }
+        let spoiled = relay.finish(bench)?;
+        trial
+            .results(&spoiled)
+            .try_for_each(|(name, rates)| bench.report_sampled(&name, rates, sampling))?;
+    }
+    Ok(())
 }
 
 impl Mode {

@@ -78,6 +78,8 @@ pub struct Relay {
     spoiled: Vec<String>,
     /// As read during the warm-up.
     pub link: Option<Link>,
+    /// Every copy is of the size that was asked for.
+    pub keeps_its_slices: bool,
 }
 
 impl Relay {
@@ -89,7 +91,15 @@ impl Relay {
             Op::Copy(Engine::Driver, Transfer { from: staging.source, to: staging.full }),
             Op::Copy(Engine::Driver, staging.outbound()),
         ])?;
-        Ok(Self { staging, slice_bytes, held, writer: "warm-up".into(), spoiled: Vec::new(), link })
+        Ok(Self {
+            staging,
+            slice_bytes,
+            held,
+            writer: "warm-up".into(),
+            spoiled: Vec::new(),
+            link,
+            keeps_its_slices: false,
+        })
     }
 
     pub fn step(&mut self, bench: &mut Bench, mode: Mode) -> Result<Rates> {
@@ -99,7 +109,7 @@ impl Relay {
 
         // The split-warp kernel takes longer to reach its rate, so it gets half as many slices.
         let split_warp = mode.both_ways && mode.engine == Engine::Sm;
-        let bytes = self.slice_bytes * if split_warp { 2 } else { 1 };
+        let bytes = self.slice_bytes * if split_warp && !self.keeps_its_slices { 2 } else { 1 };
         let slices = |whole: Transfer| {
             (0..staging.bytes() / bytes).map(move |index| whole.part(index * bytes, bytes))
         };

@@ -1,9 +1,11 @@
 //! A simulated GPU's operations, with the times that an H100 would take.
 
+mod peers;
+
 use rackqual_gpu::pattern::{Pattern, Shape};
 use rackqual_gpu::{
-    Answers, Buffer, Chase, Engine, Gpu, Loaded, Mismatch, Op, Outcome, Puts, Result, Slice, Span,
-    Transfer, Turn, Unit, Wrong,
+    Answers, Buffer, Chase, Engine, Gpu, Loaded, Mismatch, Op, Outcome, Puts, Result, Sharing,
+    Slice, Span, Transfer, Turn, Unit, Wrong,
 };
 use rackqual_shared::wire::{GpuInfo, Link, Placement};
 use rand::{Rng, SeedableRng};
@@ -12,12 +14,16 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use super::load::Chip;
 use super::memory::Memory;
-use super::{FaultKind, LINK};
+use super::{FaultKind, LINK, SimulatedNode};
 
 /// A launch's cost, scaled down like the buffers.
 const LAUNCH_SECONDS: f64 = 2e-9;
 
 pub struct SimulatedGpu {
+    node: SimulatedNode,
+    index: usize,
+    /// How many GPUs are loading the one that this copies with.
+    crowd: usize,
     info: GpuInfo,
     faults: Vec<FaultKind>,
     memory: Memory,
@@ -30,14 +36,18 @@ pub struct SimulatedGpu {
 }
 
 impl SimulatedGpu {
-    pub fn new(info: GpuInfo, faults: Vec<FaultKind>, seed: u64) -> Self {
-        let mut random = Pcg64Mcg::seed_from_u64(seed);
+    pub fn new(node: &SimulatedNode, index: usize) -> Self {
+        let (info, faults) = (node.describe(index), node.faults_on(index));
+        let mut random = Pcg64Mcg::seed_from_u64(node.seed_of(index));
         let sm = random.random_range(0..info.sm_count);
         Self {
             wrong_sm: faults.contains(&FaultKind::WrongAnswer).then_some(sm),
             memory: Memory::new(&faults, &mut random),
-            chip: Chip::new(sm, &mut random),
+            chip: Chip::new(sm, node.pace(index, None, FaultKind::SlowCompute), &mut random),
             crossings: 0,
+            node: node.clone(),
+            index,
+            crowd: 1,
             info,
             faults,
             random,
@@ -48,6 +58,10 @@ impl SimulatedGpu {
 
     fn has(&self, fault: FaultKind) -> bool {
         self.faults.contains(&fault)
+    }
+
+    fn pace(&self, fault: FaultKind) -> f64 {
+        self.node.pace(self.index, None, fault)
     }
 
     fn launch(&self) {
@@ -68,9 +82,9 @@ impl SimulatedGpu {
     }
 
     fn link_seconds(&mut self, bytes: u64, efficiency: f64) -> f64 {
-        let slow =
-            self.has(FaultKind::SlowLink) || self.has(FaultKind::LinkDip) && self.warm_ups == 1;
-        let rate = self.link().bytes_per_second() * efficiency * if slow { 0.45 } else { 1.0 };
+        let dip = if self.has(FaultKind::LinkDip) && self.warm_ups == 1 { 0.45 } else { 1.0 };
+        let rate =
+            self.link().bytes_per_second() * efficiency * self.pace(FaultKind::SlowLink) * dip;
         self.crossings = self.crossings.wrapping_add(1);
         let delays = [
             (self.has(FaultKind::PcieReplays), 1.0 / 0.55),
@@ -83,7 +97,7 @@ impl SimulatedGpu {
     }
 
     fn memory_seconds(&mut self, traffic: u64, efficiency: f64) -> f64 {
-        let health = if self.has(FaultKind::SlowHbm) { 0.55 } else { 1.0 };
+        let health = self.pace(FaultKind::SlowHbm);
         let rate = self.info.memory_peak().unwrap_or(1.0) * efficiency * health;
         self.noisy(traffic as f64 / rate, 0.002)
     }
@@ -100,7 +114,8 @@ impl SimulatedGpu {
         self.memory.write(transfer.to, &bytes)
     }
 
-    fn execute(&mut self, op: Op, both_ways: bool) -> Result<(f64, Option<Mismatch>)> {
+    fn execute(&mut self, op: Op, lanes: usize) -> Result<(f64, Option<Mismatch>)> {
+        let both_ways = lanes > 1;
         let seconds = match op {
             Op::Sweep(sweep) => {
                 let bytes = sweep.span.bytes;
@@ -110,6 +125,9 @@ impl SimulatedGpu {
                     (None, _) => self.memory_seconds(bytes, 0.985),
                 };
                 return Ok((seconds, self.memory.sweep(sweep)?));
+            }
+            Op::Copy(engine, transfer) if matches!(transfer.to.buffer, Buffer::Window(_)) => {
+                self.peer_copy(engine, transfer, lanes)?
             }
             Op::Copy(engine, transfer) => {
                 self.copy(engine, transfer)?;
@@ -182,7 +200,7 @@ impl Gpu for SimulatedGpu {
         for (lane, outcomes) in lanes.iter().zip(&mut outcomes) {
             let mut end = 0.0;
             for &op in *lane {
-                let (seconds, mismatch) = self.execute(op, lanes.len() > 1)?;
+                let (seconds, mismatch) = self.execute(op, lanes.len())?;
                 let start = end;
                 end += LAUNCH_SECONDS + seconds;
                 outcomes.push(Outcome { start, end, mismatch });
@@ -201,12 +219,13 @@ impl Gpu for SimulatedGpu {
 
     fn chase(&mut self, chase: &Chase) -> Result<Vec<Turn>> {
         self.launch();
-        let ring: Vec<[u32; 32]> = bytemuck::cast_slice(self.memory.read(chase.ring)?).to_vec();
+        let ring: Vec<[u32; 32]> = bytemuck::pod_collect_to_vec(&self.memory.read(chase.ring)?);
         let hop = match chase.ring.buffer {
             Buffer::Host => 1230e-9,
             Buffer::Device(_) if chase.warm => 145e-9,
             Buffer::Device(_) => 340e-9,
             Buffer::Peer => 800e-9,
+            Buffer::Window(_) => self.node.peer_latency(self.index, self.owner(chase.ring)),
         };
         let turn = |(sm, &start): (u32, &u32)| {
             let next = |&node: &u32| Some(ring[node as usize % ring.len()][0]);
@@ -223,8 +242,8 @@ impl Gpu for SimulatedGpu {
 
     fn search(&mut self, table: Span, keys: Span, queues: usize) -> Result<Vec<Answers>> {
         self.launch();
-        let table: &[u32] = bytemuck::cast_slice(self.memory.read(table)?);
-        let keys: &[u32] = bytemuck::cast_slice(self.memory.read(keys)?);
+        let table: Vec<u32> = bytemuck::pod_collect_to_vec(&self.memory.read(table)?);
+        let keys: Vec<u32> = bytemuck::pod_collect_to_vec(&self.memory.read(keys)?);
         let lower_bound = |&key: &u32| {
             u32::try_from(table.partition_point(|&value| value < key)).unwrap_or(u32::MAX)
         };
@@ -244,17 +263,17 @@ impl Gpu for SimulatedGpu {
         let lost =
             self.has(FaultKind::PutLost).then(|| self.random.random_range(0..puts.messages()));
         let (pattern, words) = (puts.pattern(), u64::from(puts.bytes / 8));
-        let before: &[u64] = bytemuck::cast_slice(self.memory.read(puts.slots)?);
+        let before: Vec<u64> = bytemuck::pod_collect_to_vec(&self.memory.read(puts.slots)?);
         let word = |(index, &old): (u64, &u64)| {
             if Some(index / words) == lost { old } else { pattern.word(index) }
         };
-        let after: Vec<u64> = (0..).zip(before).map(word).collect();
+        let after: Vec<u64> = (0..).zip(&before).map(word).collect();
         self.memory.write(puts.slots, bytemuck::cast_slice(&after))?;
 
         let (quiet, flow) = match puts.slots.buffer {
             Buffer::Device(_) => (0.8e-6, self.memory_seconds(puts.slots.bytes, 0.9)),
             Buffer::Host => (1.5e-6, self.link_seconds(puts.slots.bytes, 0.8)),
-            Buffer::Peer => (2e-6, puts.slots.bytes as f64 / 350e9),
+            Buffer::Peer | Buffer::Window(_) => (2e-6, puts.slots.bytes as f64 / 350e9),
         };
         let seconds = flow
             + self.noisy(f64::from(puts.windows) * (quiet + f64::from(puts.window) * 4e-9), 0.02);
@@ -275,7 +294,7 @@ impl Gpu for SimulatedGpu {
         }
         let offset = self.random.random_range(0..slice.memory.bytes / PAGE) * PAGE;
         let pattern = Pattern::from(Shape::Random { key: slice.key }).skip(offset);
-        let found = pattern.compare(self.memory.read(slice.memory.part(offset, PAGE))?);
+        let found = pattern.compare(&self.memory.read(slice.memory.part(offset, PAGE))?);
         let wrong = |found: Mismatch| Wrong {
             unit: Unit::Hbm,
             sm: Some(0),
@@ -291,6 +310,10 @@ impl Gpu for SimulatedGpu {
     fn stall(&mut self, time: std::time::Duration) -> Result<()> {
         std::thread::sleep(time);
         Ok(())
+    }
+
+    fn sharing(&mut self) -> &mut dyn Sharing {
+        self
     }
 
     fn give_back_memory(&mut self) {

@@ -1,0 +1,61 @@
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::report::journals;
+use crate::baseline::Draft;
+use crate::catalogue::{Code, Effect};
+use crate::journal;
+use crate::judge::judge;
+use crate::output::{draft_beside, note, print_json};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Journals, or folders to search for them. Only nodes that pass are used
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Write it to this new file [default: standard output]
+    #[arg(short, long, visible_alias = "output", value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8> {
+    let (mut draft, mut seen) = (Draft::default(), HashSet::new());
+    for path in
+        arguments.paths.iter().map(|path| journals(path)).collect::<Result<Vec<_>>>()?.concat()
+    {
+        if !seen.insert(path.canonicalize().unwrap_or(path.clone())) {
+            continue;
+        }
+        let Ok(history) =
+            journal::read(&path).map_err(|error| note(format_args!("Left out {error:#}")))
+        else {
+            continue;
+        };
+        let (_, results) = judge(&history);
+        // An import of one GPU has nothing to pass by until there is a baseline.
+        let mut codes =
+            results.iter().flat_map(|result| &result.findings).map(|finding| finding.code);
+        match codes.find(|&code| code.effect() >= Effect::Inconclusive && code != Code::Unjudged) {
+            Some(code) => note(format_args!("Left out {}: {}", path.display(), code.name())),
+            None => draft.add(&history, &results),
+        }
+    }
+    let baseline = draft.finish();
+    ensure!(!baseline.groups.is_empty(), "no journal is of a node that passed and has rates");
+    baseline
+        .groups
+        .iter()
+        .for_each(|group| note(format_args!("Good runs of {}: {}", group.kind, group.nodes)));
+    let Some(path) = &arguments.out else { return Ok(print_json(&baseline).exit_status()) };
+    let write = || -> Result<()> {
+        let mut file = draft_beside(path)?;
+        file.write_all((serde_json::to_string_pretty(&baseline)? + "\n").as_bytes())?;
+        file.as_file().sync_data()?;
+        Ok(file.persist_noclobber(path).map(drop).map_err(|error| error.error)?)
+    };
+    write().map(|()| 0).with_context(|| format!("cannot create {}", path.display()))
+}

@@ -1,0 +1,211 @@
+//! One test's figure for every pair, each with its limit.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use crate::catalogue::{Metric, Rule};
+use crate::journal::History;
+use crate::plan::Limit;
+use crate::report::{AppliedLimit, Layer};
+use crate::topology::{Path, Via};
+
+/// Healthy NVLink paths agree within 2%. PCIe paths differ with their ports and the host's load.
+const LIKE_NVLINK: f64 = 0.9;
+const LIKE_PCIE: f64 = 0.75;
+/// No PCIe path is as fast.
+const NVLINK_RATE: f64 = 100e9;
+/// Of NVLink's floor: PCIe's own overheads are higher.
+const PCIE_SWITCH_FLOOR: f64 = 0.7;
+const LEAST_ALIKE: usize = 3;
+
+/// The GPU that does the work, and the other. One GPU twice is a total over all its peers.
+pub type Place = (u16, u16);
+
+#[derive(Clone, Copy)]
+pub struct Bound {
+    share: f64,
+    of: f64,
+    pub layer: Layer,
+    /// On an unknown path: the GPU whose figures, taken together, are out of line.
+    pub odd_one: Option<u16>,
+}
+
+impl Bound {
+    fn new(share: f64, of: f64, layer: Layer) -> Self {
+        Self { share, of, layer, odd_one: None }
+    }
+
+    pub fn value(self) -> f64 {
+        self.share * self.of
+    }
+
+    pub fn applied(self, history: &History, metric: &Metric) -> AppliedLimit {
+        let (percent, of) = (self.share * 100.0, metric.unit.show(self.of));
+        let source = match (self.layer, history.header.plan.limits.0.get(&metric.name)) {
+            (Layer::Override, Some(own)) => format!("set at {}", own.source),
+            (Layer::Peers, _) => format!("{percent:.0}% of like paths' {of}"),
+            (Layer::Baseline, _) => format!("{percent:.0}% of the baseline's {of}"),
+            _ => format!("{percent:.0}% of the {of} peak"),
+        };
+        let bound = if metric.unit.lower_is_better() { "max" } else { "min" };
+        AppliedLimit { value: self.value(), bound, layer: self.layer, source }
+    }
+}
+
+pub struct Cell {
+    pub best: f64,
+    pub worst: f64,
+    pub tries: u32,
+    /// `None` for a total over paths of several kinds.
+    pub path: Option<Path>,
+    pub bound: Option<Bound>,
+}
+
+impl Cell {
+    fn tighten(&mut self, bound: Bound) {
+        if self.bound.is_none_or(|earlier| earlier.value() < bound.value()) {
+            self.bound = Some(bound);
+        }
+    }
+}
+
+pub struct Table {
+    pub metric: &'static Metric,
+    pub cells: BTreeMap<Place, Cell>,
+}
+
+impl Table {
+    /// A disturbance can only make a figure worse, so the best is the hardware's.
+    pub fn add(&mut self, place: Place, figure: f64, path: Option<Path>) {
+        let cell = self.cells.entry(place).or_insert(Cell {
+            best: figure,
+            worst: figure,
+            tries: 0,
+            path,
+            bound: None,
+        });
+        let (low, high) =
+            (cell.best.min(cell.worst).min(figure), cell.best.max(cell.worst).max(figure));
+        (cell.best, cell.worst) =
+            if self.metric.unit.lower_is_better() { (low, high) } else { (high, low) };
+        cell.tries = cell.tries.saturating_add(1);
+    }
+
+    pub fn misses(&self, cell: &Cell, figure: f64) -> bool {
+        cell.bound.is_some_and(|bound| {
+            if self.metric.unit.lower_is_better() {
+                figure > bound.value()
+            } else {
+                figure < bound.value()
+            }
+        })
+    }
+
+    /// How far above its limit it is, as a factor.
+    pub fn margin(&self, cell: &Cell) -> Option<f64> {
+        let ratio = cell.best / cell.bound?.value();
+        Some(if self.metric.unit.lower_is_better() { ratio.recip() } else { ratio })
+    }
+
+    /// The worse is the lesser: nearer to its limit, or else slower.
+    pub fn rank(&self, a: &Cell, b: &Cell) -> Ordering {
+        let speed =
+            |cell: &Cell| if self.metric.unit.lower_is_better() { -cell.best } else { cell.best };
+        let [first, second] = [a, b].map(|cell| self.margin(cell).unwrap_or(f64::MAX));
+        first.total_cmp(&second).then(speed(a).total_cmp(&speed(b)))
+    }
+
+    pub fn set_limits(&mut self, history: &History) {
+        if let Some(own) = history.header.plan.limits.0.get(&self.metric.name) {
+            for cell in self.cells.values_mut() {
+                cell.bound = match own.limit {
+                    Limit::Off => None,
+                    Limit::Value(value) => Some(Bound::new(1.0, value, Layer::Override)),
+                    Limit::ShareOfPeak(share) => cell
+                        .path
+                        .and_then(|path| path.peak)
+                        .map(|peak| Bound::new(share, peak, Layer::Override)),
+                };
+            }
+            return;
+        }
+        let Rule::Path { floor } = self.metric.rule else { return };
+        for (&(row, column), cell) in &mut self.cells {
+            // What a host's root complex carries between two cards cannot be told from its links.
+            let share = cell.path.and_then(|path| match path.via {
+                Via::Nvswitch | Via::Nvlink => Some(floor),
+                Via::PcieSwitch => Some(floor * PCIE_SWITCH_FLOOR),
+                _ => None,
+            });
+            cell.bound = share
+                .zip(cell.path.and_then(|path| path.peak))
+                .map(|(share, peak)| Bound::new(share, peak, Layer::Derived));
+            if let Some((share, figure)) = history
+                .baseline
+                .as_ref()
+                .and_then(|baseline| baseline.figure(self.metric, format_args!("{row}:{column}")))
+            {
+                cell.tighten(Bound::new(share, figure, Layer::Baseline));
+            }
+        }
+        self.compare_like_paths();
+        self.compare_lines(|(row, _)| row);
+        self.compare_lines(|(_, column)| column);
+    }
+
+    /// Against the upper quartile, since one bad GPU of four spoils half the cells.
+    fn compare_like_paths(&mut self) {
+        let mut kinds: BTreeMap<(Via, u32, Option<u64>), Vec<&mut Cell>> = BTreeMap::new();
+        for cell in self.cells.values_mut() {
+            if let Some(path) = cell.path.filter(|path| path.via != Via::Unknown) {
+                kinds
+                    .entry((path.via, path.nvlinks, path.peak.map(f64::to_bits)))
+                    .or_default()
+                    .push(cell);
+            }
+        }
+        for ((_, nvlinks, _), mut alike) in
+            kinds.into_iter().filter(|(_, alike)| alike.len() >= LEAST_ALIKE)
+        {
+            alike.sort_by(|a, b| a.best.total_cmp(&b.best));
+            let bound = Bound::new(
+                if nvlinks > 0 { LIKE_NVLINK } else { LIKE_PCIE },
+                alike[alike.len() * 3 / 4].best,
+                Layer::Peers,
+            );
+            alike.into_iter().for_each(|cell| cell.tighten(bound));
+        }
+    }
+
+    /// Where paths are unknown, GPUs still have the same mix of them. So each GPU's slowest
+    /// figure is set against the others' slowest, and so on up.
+    fn compare_lines(&mut self, owner: fn(Place) -> u16) {
+        let mut lines: BTreeMap<u16, Vec<&mut Cell>> = BTreeMap::new();
+        for (&place, cell) in
+            self.cells.iter_mut().filter(|(_, cell)| cell.path == Some(Path::UNKNOWN))
+        {
+            lines.entry(owner(place)).or_default().push(cell);
+        }
+        let mut lines: Vec<(u16, Vec<&mut Cell>)> = lines.into_iter().collect();
+        lines.iter_mut().for_each(|(_, line)| line.sort_by(|a, b| a.best.total_cmp(&b.best)));
+        lines.sort_by_key(|(_, line)| line.len());
+        for alike in lines
+            .chunk_by_mut(|a, b| a.1.len() == b.1.len())
+            .filter(|alike| alike.len() >= LEAST_ALIKE)
+        {
+            for step in 0..alike[0].1.len() {
+                let mut figures: Vec<f64> = alike.iter().map(|(_, line)| line[step].best).collect();
+                figures.sort_by(f64::total_cmp);
+                let usual = figures[(figures.len() - 1) / 2];
+                let bound = Bound::new(
+                    if usual > NVLINK_RATE { LIKE_NVLINK } else { LIKE_PCIE },
+                    usual,
+                    Layer::Peers,
+                );
+                alike.iter_mut().for_each(|(gpu, line)| {
+                    line[step].tighten(Bound { odd_one: Some(*gpu), ..bound })
+                });
+            }
+        }
+    }
+}
