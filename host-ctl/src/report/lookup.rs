@@ -98,6 +98,7 @@ impl CheckResult {
             sweep: Vec::new(),
             unknown: Vec::new(),
             timeline: Vec::new(),
+            paths: Vec::new(),
         }
     }
 }
