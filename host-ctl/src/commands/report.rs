@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use crate::baseline::Baseline;
 use crate::fleet::Roster;
 use crate::output::{Presentation, note};
 use crate::plan::{Plan, Setting, Terms};
@@ -17,6 +18,9 @@ pub struct Arguments {
     /// Judge by the [limits] and [xid] of this plan file, in preference to those of the run
     #[arg(long, value_name = "FILE")]
     limits: Option<PathBuf>,
+    /// Also judge against this file from `rackqual baseline`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// The nodes to expect and their racks, in place of those that `fleet run` left in the folder
     #[arg(long, value_name = "FILE")]
     inventory: Option<PathBuf>,
@@ -25,9 +29,10 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<u8> {
-    let Arguments { paths, limits, inventory, presentation } = arguments;
+    let Arguments { paths, limits, baseline, inventory, presentation } = arguments;
     let options = Gather {
         limits: limits.as_deref().map(read_limits).transpose()?.unwrap_or_default(),
+        baseline: baseline.as_deref().map(Baseline::read).transpose()?,
         roster: inventory.as_deref().map(Roster::from_inventory).transpose()?,
         keep: presentation.needs(),
     };

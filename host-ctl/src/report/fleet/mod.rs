@@ -24,6 +24,7 @@ use serde::Serialize;
 pub use text::render as render_text;
 
 use super::{Report, Verdict};
+use crate::baseline::Baseline;
 use crate::fleet::Roster;
 use crate::plan::Terms;
 
@@ -31,6 +32,7 @@ use crate::plan::Terms;
 pub struct Gather {
     /// Its limits win over those of each run.
     pub limits: Terms,
+    pub baseline: Option<Baseline>,
     /// In place of any roster that `fleet run` left in the folders.
     pub roster: Option<Roster>,
     pub keep: Keep,

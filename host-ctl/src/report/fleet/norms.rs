@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::figures::{COMPARED, Figure, Slot};
-use crate::baseline::Kind;
 use super::runs::Run;
+use crate::baseline::Kind;
 
 /// With two nodes there is no telling which is odd.
 const LEAST_NODES: usize = 3;

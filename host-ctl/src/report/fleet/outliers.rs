@@ -85,12 +85,7 @@ impl<'a> Case<'a> {
     /// Of two checks, the earlier measures less at once, and so is nearer to the cause.
     fn rank(&self) -> (bool, bool, bool, Reverse<u16>) {
         let lead = self.lead();
-        (
-            self.code == Code::Outlier,
-            lead.is_steady(),
-            !self.is_link,
-            Reverse(lead.figure.metric),
-        )
+        (self.code == Code::Outlier, lead.is_steady(), !self.is_link, Reverse(lead.figure.metric))
     }
 }
 
@@ -100,8 +95,7 @@ pub fn blame(run: &mut Run, norms: &Norms) {
     let cases = cases(run, norms, group);
     let mut cases = one_a_part(blame_shared_ends(cases, gpus));
     // A part at fault drags down whatever is measured with all GPUs at once.
-    if run.node.verdict == Verdict::Fail || cases.iter().any(|case| case.code == Code::Outlier)
-    {
+    if run.node.verdict == Verdict::Fail || cases.iter().any(|case| case.code == Code::Outlier) {
         cases.retain(|case| case.lead().is_steady());
     }
     for case in blame_the_node(cases, gpus) {

@@ -71,6 +71,7 @@ pub fn find(paths: &[PathBuf], may_be_empty: bool) -> Result<Vec<PathBuf>> {
 fn open(path: &Path, options: &Gather) -> Result<History> {
     let mut history = journal::read(path)?;
     history.header.plan.adopt_limits(&options.limits);
+    options.baseline.iter().for_each(|baseline| baseline.apply(&mut history));
     Ok(history)
 }
 
