@@ -3,10 +3,11 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rackqual_shared::wire::Observation;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{FORMAT, History, Line};
+use super::{Event, FORMAT, History, Line};
 
 pub const MAX_LINE_BYTES: u64 = 4 << 20;
 
@@ -59,12 +60,32 @@ fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<bool> {
         *history = Some(History::new(parse(line)?)?);
         return Ok(true);
     };
-    match parse::<Line>(line) {
+    match parse_observation(line).map_or_else(|| parse::<Line>(line), Ok) {
         Ok(line) => history.apply(line.at, line.event).map(|()| true),
         // The writer was cut off in the middle of this line.
         Err(_) if !line.ends_with(b"\n") && history.end != Some(None) => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+/// Most lines are observations. Read as a `Line`, each would be buffered twice to find its tag.
+fn parse_observation(line: &[u8]) -> Option<Line> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "snake_case")]
+    enum Tag {
+        Observation,
+    }
+    #[derive(Deserialize)]
+    struct Observed {
+        at: f64,
+        event: Tag,
+        id: usize,
+        observation: Observation,
+    }
+
+    let Observed { at, event: Tag::Observation, id, observation } =
+        serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
+    Some(Line { at, event: Event::Observation { id, observation } })
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T> {

@@ -76,7 +76,7 @@ fn merit(metric: &Metric, a: f64, b: f64) -> Ordering {
 }
 
 fn series(case: Case, metric: &Metric) -> Option<SeriesReport> {
-    let mut points = BTreeMap::new();
+    let (by, mut points) = (metric.axis?, BTreeMap::new());
     for observation in case.observations() {
         if let Observation::Series(part) = observation
             && part.name == metric.name.as_str()
@@ -87,8 +87,7 @@ fn series(case: Case, metric: &Metric) -> Option<SeriesReport> {
             }
         }
     }
-    let by = metric.axis.filter(|_| !points.is_empty())?;
-    Some(SeriesReport { by, points: points.into_iter().collect() })
+    (!points.is_empty()).then(|| SeriesReport { by, points: points.into_iter().collect() })
 }
 
 fn peak(case: Case, metric: &Metric) -> Option<f64> {
