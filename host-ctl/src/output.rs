@@ -19,6 +19,8 @@ use crate::report::{
 
 const BUFFER_BYTES: usize = 256 << 10;
 
+type Out<'a> = BufWriter<&'a mut dyn Write>;
+
 /// For output that is no report on nodes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -56,7 +58,7 @@ pub struct Presentation {
 impl Presentation {
     /// Delivers the report and gives the exit status.
     pub fn present(&self, report: &Report) -> u8 {
-        let write = |out: &mut dyn Write| self.write(report, out);
+        let write = |out: &mut Out| self.write(report, out);
         let delivered = match self.file() {
             None => deliver(write),
             Some(path) => replace(path, write).map_or_else(
@@ -92,12 +94,17 @@ impl Presentation {
         self.output.as_deref().filter(|path| *path != Path::new("-"))
     }
 
-    fn write(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, report: &Report, out: &mut Out) -> io::Result<()> {
         match self.format {
             ReportFormat::Text => {
                 let colour = self.file().is_none() && console::colors_enabled();
                 let text = render_text(report, Look { colour, verbose: self.verbose });
                 out.write_all(text.as_bytes())
+            }
+            // Indented, a fleet's would be three times as long.
+            ReportFormat::Json if report.fleet.is_some() => {
+                serde_json::to_writer(&mut *out, report)?;
+                writeln!(out)
             }
             ReportFormat::Json => write_json(report, out),
             ReportFormat::Html => html::write(report, out),
@@ -129,16 +136,13 @@ fn replaceable(path: PathBuf) -> Result<PathBuf> {
     Ok(path.canonicalize()?)
 }
 
-fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+fn replace(path: &Path, write: impl FnOnce(&mut Out) -> io::Result<()>) -> Result<()> {
     let path = replaceable(path.into())?;
     let draft = draft_beside(&path)?;
     if let Ok(old) = path.metadata() {
         draft.as_file().set_permissions(old.permissions())?;
     }
-    {
-        let mut out = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file());
-        write(&mut out).and_then(|()| out.flush())?;
-    }
+    buffered(&mut draft.as_file(), write)?;
     draft.as_file().sync_data()?;
     draft.persist(&path).map_err(|failure| failure.error)?;
     Ok(())
@@ -165,14 +169,18 @@ pub fn print_json(value: &impl Serialize) -> Verdict {
     deliver(|stdout| write_json(value, stdout))
 }
 
-fn write_json(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+fn write_json(value: &impl Serialize, out: &mut Out) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)
 }
 
-fn deliver(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Verdict {
-    let mut stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
-    match write(&mut stdout).and_then(|()| stdout.flush()) {
+fn buffered(to: &mut dyn Write, write: impl FnOnce(&mut Out) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, to);
+    write(&mut out).and_then(|()| out.flush())
+}
+
+fn deliver(write: impl FnOnce(&mut Out) -> io::Result<()>) -> Verdict {
+    match buffered(&mut io::stdout().lock(), write) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             note(format_args!("rackqual: cannot write to standard output: {error}"));
             Verdict::Inconclusive

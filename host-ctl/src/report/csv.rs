@@ -51,7 +51,7 @@ struct Row<'a> {
     action: &'static str,
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     // Quoted, a semicolon stays in its cell where a spreadsheet also splits on those.
     let mut table = WriterBuilder::new().quote_style(QuoteStyle::Always).from_writer(out);
     // The library would hide a closed pipe inside an error of its own.

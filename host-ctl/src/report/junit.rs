@@ -104,7 +104,7 @@ fn borrowed<'a>(pairs: &'a [(&'static str, String)]) -> impl Iterator<Item = (&'
     pairs.iter().map(|(name, value)| (*name, value.as_str()))
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let suites = suites(report);
     let mut xml = Writer::new_with_indent(&mut *out, ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;

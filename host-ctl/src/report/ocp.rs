@@ -13,8 +13,8 @@ use super::{
 use crate::catalogue::Effect;
 use crate::units::Unit;
 
-struct Stream<'a> {
-    out: &'a mut dyn Write,
+struct Stream<W> {
+    out: W,
     lines: u64,
     steps: u64,
     timestamp: String,
@@ -26,17 +26,17 @@ fn without_nulls(mut object: Value) -> Value {
     object
 }
 
-impl Stream<'_> {
+impl<W: Write> Stream<W> {
     /// `inner` writes the value of `artifact`.
     fn line(
         &mut self,
         artifact: &str,
-        inner: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        inner: impl FnOnce(&mut W) -> io::Result<()>,
     ) -> io::Result<()> {
         let Self { out, lines, timestamp, .. } = self;
         write!(out, r#"{{"sequenceNumber":{lines},"timestamp":"{timestamp}","{artifact}":"#)?;
         *lines += 1;
-        inner(*out)?;
+        inner(out)?;
         out.write_all(b"}\n")
     }
 
@@ -65,7 +65,7 @@ fn end(node: &NodeReport) -> Option<SystemTime> {
     node.start()?.checked_add(Duration::try_from_secs_f64(node.seconds).ok()?)
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let mut stream = Stream { out, lines: 0, steps: 0, timestamp: String::new() };
     stream.move_to(report.nodes.iter().filter_map(NodeReport::start).min());
     stream.line("schemaVersion", |out| out.write_all(br#"{"major":2,"minor":0}"#))?;
@@ -207,7 +207,11 @@ fn finding(node: &NodeReport, result: &CheckResult, finding: &Finding) -> (&'sta
     }
 }
 
-fn step(stream: &mut Stream, node: &NodeReport, result: &CheckResult) -> io::Result<()> {
+fn step(
+    stream: &mut Stream<impl Write>,
+    node: &NodeReport,
+    result: &CheckResult,
+) -> io::Result<()> {
     let id = hardware_id(node, &result.device);
     let name = format!("{} on {id}{}", result.check, simulated(result.simulated));
     stream.of_step("testStepStart", &json!({"name": name}))?;

@@ -63,7 +63,7 @@ fn base_unit(unit: Unit) -> (&'static str, f64) {
 }
 
 /// Without `details` there are only verdicts and findings, a few series a node.
-pub fn write(report: &Report, details: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, details: bool, out: &mut impl Write) -> io::Result<()> {
     let mut families = Families::default();
     for (node, results) in report.nodes.iter().zip(&report.results) {
         let labels = with("", &[("node", &node.name), ("simulated", &node.simulated.to_string())]);

@@ -32,7 +32,7 @@ fn is_steady(metric: &Metric) -> Option<bool> {
     match (metric.rule, metric.unit) {
         (Rule::Link { contended, .. }, _) => Some(!contended),
         (Rule::Memory { floor, .. }, _) => Some(floor.is_some()),
-        (Rule::Peers { .. }, _) => Some(true),
+        (Rule::Peers { .. }, Flops) => Some(true),
         (Rule::Path { .. }, _) => Some(metric.axis == Some(Axis::Peer)),
         (_, BytesPerSecond | BitsPerSecond | PerSecond | Flops) => Some(false),
         (_, Seconds) if metric.name.contains("latency") && !metric.name.ends_with("_p99") => {

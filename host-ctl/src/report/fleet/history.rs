@@ -1,6 +1,6 @@
 //! What earlier runs say: parts that keep failing, repairs, and failures that were never retested.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -121,11 +121,18 @@ impl<'a> Seen<'a> {
 
 /// `nodes` has each node's runs, the newest first.
 pub fn by_part(nodes: &[Vec<Run>]) -> Vec<PartHistory> {
+    let mut holders: HashMap<&str, usize> = HashMap::new();
+    for (_, serial) in nodes.iter().flat_map(|runs| serials(&runs[0].node)) {
+        *holders.entry(serial).or_default() += 1;
+    }
     let mut by_serial: BTreeMap<_, Vec<(Seen, &[Run])>> = BTreeMap::new();
     for runs in nodes {
         for (age, run) in runs.iter().enumerate() {
             for (device, serial) in serials(&run.node) {
-                let sightings = by_serial.entry((run.node.simulated, serial)).or_default();
+                // A part that has moved is in two nodes' last runs. One in more is many parts.
+                let is_shared = holders.get(serial).is_some_and(|&count| count > 2);
+                let place = is_shared.then_some((&run.node.name, device));
+                let sightings = by_serial.entry((run.node.simulated, serial, place)).or_default();
                 sightings.push((Seen { run, device, serial }, &runs[..age]));
             }
         }

@@ -199,7 +199,7 @@ fn describe(run: &Run, case: &Case) -> Finding {
         message += &format!("on {measured_on}, ");
     }
     message += &format!(
-        "{} was {}, {} {} the median of {} among {} like figures",
+        "{} was {}, {} {} the median of {} among {} of its like",
         metric.name,
         metric.unit.show(figure.value.into()),
         Unit::Ratio.show(*shortfall),

@@ -14,7 +14,7 @@ use crate::journal::Point;
 use crate::report::{CheckResult, JudgedMetric, Layer, MetricStatus, NodeReport, Part};
 
 /// A map needs only a shade for each of its cells.
-const SHADES: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
+const SHADES: &[u8; 16] = b"0123456789abcdef";
 /// More SMs or units than any device has.
 const MOST_CELLS: usize = 4096;
 
@@ -52,11 +52,11 @@ enum Series {
 /// To four digits, which is one more than the page shows.
 #[expect(clippy::cast_possible_truncation, reason = "four digits fit")]
 fn short(value: f64) -> f32 {
-    let scale = 10f64.powf(3.0 - value.abs().log10().floor());
-    (if scale.is_finite() { (value * scale).round() / scale } else { value }) as f32
+    let scale = 10f64.powi(3i32.saturating_sub(value.abs().log10().floor() as i32));
+    (if scale.is_normal() { (value * scale).round() / scale } else { value }) as f32
 }
 
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a share of 32")]
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a share of 16")]
 fn series(metric: &JudgedMetric) -> Option<Series> {
     let series = metric.series.as_ref()?;
     let values = series.points.iter().map(|&(_, value)| value);
@@ -124,11 +124,11 @@ pub fn pack(node: &NodeReport, results: &[CheckResult]) -> String {
         node.overrides.iter().map(|set| ("Override", format!("{} = {}", set.key, set.value))),
     );
     about.extend(node.unavailable.iter().map(|what| ("Unavailable", what.clone())));
-    let detail = Detail {
-        about,
-        parts: node.parts().collect(),
-        results: results.iter().map(outcome).collect(),
-    };
+    let mut results: Vec<Outcome> = results.iter().map(outcome).collect();
+    results.sort_by_key(|result| {
+        CHECKS.iter().position(|check| check.id == result.check).unwrap_or(usize::MAX)
+    });
+    let detail = Detail { about, parts: node.parts().collect(), results };
     let squeeze = || {
         let mut zlib = ZlibEncoder::new(Vec::new(), Compression::new(2));
         zlib.write_all(&serde_json::to_vec(&detail)?)?;

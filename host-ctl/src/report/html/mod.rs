@@ -24,9 +24,9 @@ const SCRIPT: &str = concat!(
     include_str!("start.js"),
 );
 /// Past this, the figures of the nodes that least need a look are left out.
-const MOST_DETAIL_BYTES: usize = 12_500_000;
+const MOST_DETAIL_BYTES: usize = 13_500_000;
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let hash = BASE64_STANDARD.encode(digest(&SHA256, SCRIPT.as_bytes()));
     let verdict = report.verdict.name().to_uppercase() + simulated(report.simulated);
     write!(

@@ -3,7 +3,7 @@
 function pointsOf(series) {
   if (series.length === 2) return new Map(series[0].map((at, index) => [at, series[1][index]]));
   const [least, most, shades] = series;
-  const points = [...shades].map((shade, at) => [at, least + ((most - least) * parseInt(shade, 32)) / 31]);
+  const points = [...shades].map((shade, at) => [at, least + ((most - least) * parseInt(shade, 16)) / 15]);
   return new Map(points.filter(([, value]) => !Number.isNaN(value)));
 }
 
@@ -99,9 +99,9 @@ function deviceGrid(node) {
       return [html("a", { href: address(node.name, device) }, device), part.serial, ...checks.map(status)];
     };
     const devices = [...new Set(results.map(({ device }) => device))];
-    return devices.length > 0 && html("p", {}, table([".", kind === "gpu" || kind === "dpu" ? "serial." : ".", ...checks], devices.map(row)));
+    return devices.length > 0 && table([".", kind === "gpu" || kind === "dpu" ? "serial." : ".", ...checks], devices.map(row));
   };
-  return node.results.length > 0 && section("Devices", ["gpu", "dpu", "nic", "node"].map(grid));
+  return node.results.length > 0 && section("Devices", html("div", { class: "grids" }, ["gpu", "dpu", "nic", "node"].map(grid)));
 }
 
 /** Each metric that has a series on this axis, with its figures. @type {(results: Object[], axis: string) => Array<[Object, Object[]]>} */
@@ -163,7 +163,7 @@ function timelines(node, device) {
     return section(null,
       html("div", { class: "row" }, html("h2", {}, check === "node.stress" ? "Burn-in" : "Under load"),
         results.map((result) => html("span", {}, html("b", { style: { color: colourOf(result.device) } }, "━ "), partLink(node.name, result.device)))),
-      html("div", { class: "charts" }, columns.map(([title, unit], index) => timeline(onTop, index + 1, title, unit, colourOf))));
+      html("div", { class: "charts timelines" }, columns.map(([title, unit], index) => timeline(onTop, index + 1, title, unit, colourOf))));
   });
 }
 
