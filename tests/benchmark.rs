@@ -14,8 +14,6 @@ use serde_json::Value;
 /// cuda_memtest's number for a test, and ours with the same traversals.
 const MEMORY_TESTS: [(u32, &str); 3] =
     [(1, "own_address"), (2, "ones_and_zeros"), (4, "random_pattern")];
-const BANDWIDTH_CHECKS: &str = "--profile quick --check gpu.host-copy,gpu.hbm,gpu.latency";
-
 #[derive(Parser)]
 struct Arguments {
     #[arg(long, default_value = env!("CARGO_BIN_EXE_rackqual"))]
@@ -61,10 +59,26 @@ impl Arguments {
     }
 
     fn bandwidth(&self, peer: &Path, out: &mut impl Write) -> Result<()> {
-        let pair =
-            |_| Ok((self.run(BANDWIDTH_CHECKS, &[])?, time_json(Command::new(peer).arg("-j"))?));
+        let stand_in = |cache_off: &str| {
+            time_json(
+                Command::new(&self.rackqual)
+                    .args(["bandwidth", "-j"])
+                    .env("CUDA_CACHE_DISABLE", cache_off),
+            )
+        };
+        let pair = |_| Ok((stand_in("0")?, time_json(Command::new(peer).arg("-j"))?));
         let (ours, theirs): (Vec<_>, Vec<_>) = (0..self.runs).map(pair).collect::<Result<_>>()?;
-        let uncached = wall(&self.several(BANDWIDTH_CHECKS, &[("CUDA_CACHE_DISABLE", "1")])?)?;
+        let uncached = stand_in("1")?.seconds;
+        let statuses = |run: &Timed<Value>| -> Vec<[Value; 2]> {
+            list(&run.output["nvbandwidth"]["testcases"])
+                .map(|case| ["name", "status"].map(|key| case[key].clone()))
+                .collect()
+        };
+        let expected = statuses(&theirs[0]);
+        ensure!(
+            ours.iter().all(|run| statuses(run) == expected),
+            "the tests that ran or were waived differ"
+        );
         let (our_wall, their_wall) = (wall(&ours)?, wall(&theirs)?);
         header(out, &["Result", "rackqual", "nvbandwidth", "Ratio"])?;
         for (what, seconds) in [("Wall time", our_wall), ("Wall time, compiling the PTX", uncached)]
@@ -76,23 +90,19 @@ impl Arguments {
             )?;
         }
 
-        let passed = list(&theirs[0].output["nvbandwidth"]["testcases"])
-            .filter(|case| case["status"] == "Passed");
-        let same_name = passed.filter_map(|case| case["name"].as_str()).map(|name| (name, name));
-        let by_kernels = ["device_local_copy_sm", "device_local_copy_tma"]
-            .map(|name| (name, "device_local_copy"));
-        for (our_name, their_name) in same_name.chain(by_kernels) {
+        for name in expected
+            .iter()
+            .filter(|[_, status]| status == "Passed")
+            .filter_map(|[name, _]| name.as_str())
+        {
             let figure = |run: &Timed<Value>| {
-                let mut cases = list(&run.output["nvbandwidth"]["testcases"]);
-                cases.find(|case| case["name"] == their_name)?["sum"].as_f64()
+                list(&run.output["nvbandwidth"]["testcases"]).find(|case| case["name"] == name)?["sum"].as_f64()
             };
-            let (scale, unit) =
-                if our_name.contains("latency") { (1e9, "ns") } else { (1e-9, "GB/s") };
-            let (our, their) =
-                (metric(&ours, our_name, "value")? * scale, median(&theirs, figure)?);
+            let unit = if name.contains("latency") { "ns" } else { "GB/s" };
+            let (our, their) = (median(&ours, figure)?, median(&theirs, figure)?);
             writeln!(
                 out,
-                "| `{our_name}` | {our:.1} {unit} | {their:.1} {unit} | {:.3} |",
+                "| `{name}` | {our:.1} {unit} | {their:.1} {unit} | {:.3} |",
                 our / their
             )?;
         }

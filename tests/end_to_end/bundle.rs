@@ -26,7 +26,7 @@ fn it_holds_the_evidence_and_its_command_meets_the_same_failure() {
     );
     for words in [
         "FAIL (SIMULATED",
-        "serial SIM0001",
+        "serial SIMEB7954EC0001",
         "vbios",
         "ecc_uncorrected: 1 to 2",
         report.message("memory-miscompare"),
@@ -34,7 +34,8 @@ fn it_holds_the_evidence_and_its_command_meets_the_same_failure() {
         assert!(run.stdout.contains(words), "{words}: {}", run.stdout);
     }
     assert!(
-        !run.stdout.contains("SIM0005") && files["kernel.log"].contains("Xid (PCI:0000:58:00): 48")
+        !run.stdout.contains("SIMEB7954EC0005")
+            && files["kernel.log"].contains("Xid (PCI:0000:58:00): 48")
     );
     assert_eq!(files["SHA256SUMS"].lines().count(), files.len() - 1);
     for (sum, name) in files["SHA256SUMS"].lines().map(|line| line.split_once("  ").unwrap()) {

@@ -152,7 +152,7 @@ fn a_changed_plan_or_part_is_refused_and_the_journal_is_untouched() {
         (journal.clone(), format!("{SHORT} --seed 4"), "its seed was 3"),
         (journal.clone(), SHORT.replace("--simulate", ""), "it was simulated"),
         (journal.clone(), SHORT.replace("0,1", "0"), "not selected"),
-        (journal.replace("SIM0001", "OLD0001"), SHORT.into(), "gpu1 was serial OLD0001"),
+        (journal.replace("SIM", "OLD"), SHORT.into(), "gpu0 was serial OLD"),
     ] {
         site.write("out/n1.jsonl", &saved).run(&format!("{flags} --resume")).assert_refused(words);
         assert_eq!(site.journal(), saved);

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::support::*;
-use crate::{input, selftest, stopping};
+use crate::{bandwidth, fabric, input, selftest, stopping};
 
 #[test]
 #[ignore = "needs a GPU"]
@@ -128,4 +128,26 @@ fn a_burn_in_is_resumed_after_a_kill() {
         (number(&report.metric("gpu0", "burn_in_seconds").unwrap()["value"]) - 6.0).abs() < 1e-6
     );
     assert!(number(&report.metric("gpu0", "stress_link_rate").unwrap()["value"]) > 1e9);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn processes_share_memory_by_handle_and_start_on_one_latch() {
+    let site = Site::new();
+    let flags = "--gpu 0 --force --profile quick --set limits.multinode_*=off";
+    for run in fabric::together((0..3).map(fabric::ranks(&site, 3, flags))) {
+        // Multicast needs different GPUs.
+        assert!(items(&run.report("pass").result("fabric.copy", "gpu0")["metrics"]).count() >= 12);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn bandwidth_copies_the_size_that_it_is_told() {
+    let rate = |flags: &str| {
+        let run = Site::new().call(&format!("bandwidth -j --pair 0 0 -t 0 9 18 34 {flags}"));
+        assert_eq!(run.status, Some(0), "{}", run.stderr);
+        number(&bandwidth::testcases(&run)[3]["sum"])
+    };
+    assert!(rate("-b 1 -i 5 --loopCount 3") < rate("-b 512 -i 1 --loopCount 16 -d") / 2.0);
 }

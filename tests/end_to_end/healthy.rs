@@ -106,7 +106,7 @@ fn gpus_share_no_link_except_when_they_contend_on_purpose() {
 #[test]
 fn a_gpu_is_chosen_by_any_of_its_names() {
     for name in
-        ["gpu1", "GPU1", "1", "38:00.0", "00000000:38:00.0", "sim0001", "GPU-*-000000000001"]
+        ["gpu1", "GPU1", "1", "38:00.0", "00000000:38:00.0", "sim*0001", "GPU-*-000000000001"]
     {
         let report =
             simulate(&format!("--profile quick --check gpu.queue --gpu {name}")).report("pass");

@@ -2,18 +2,23 @@
 
 #![expect(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
+mod bandwidth;
+mod baselines;
 mod bundle;
 mod burn_in;
 mod diagnosis;
 mod docs;
 mod dpu;
+mod fabric;
 mod faults;
 mod gpu;
 mod healthy;
+mod imports;
 mod input;
 mod journals;
 mod judging;
 mod kernel_logs;
+mod peers;
 mod plans;
 mod selftest;
 mod stopping;

@@ -210,6 +210,9 @@ fn command(history: &History, result: &CheckResult, finding: &Finding) -> Option
     for setting in header.plan.overrides.iter().filter(applies) {
         flag("set", &format!("{}={}", setting.key, setting.value));
     }
-    words.extend(header.simulated.then(|| "--simulate".into()));
+    // A simulated node's UUIDs follow from its name.
+    if header.simulated {
+        words.extend(["--node", &header.node, "--simulate"].map(Into::into));
+    }
     shlex::try_join(words.iter().map(String::as_str)).ok()
 }

@@ -12,7 +12,7 @@ use crate::journal::{Device, History};
 use crate::report::{CheckResult, Finding, Verdict};
 
 /// Each cause, with its symptoms on the same device. An earlier row takes them first.
-const CAUSES: [(Code, &[Code]); 14] = [
+const CAUSES: [(Code, &[Code]); 15] = [
     (
         OffBus,
         &[
@@ -43,6 +43,7 @@ const CAUSES: [(Code, &[Code]); 14] = [
     (PowerBrake, &[SlowCompute, ComputeFading]),
     (ComputeFading, &[SlowCompute]),
     (NvlinkDown, &[NvlinkSlow, PeerSlow, PeerThroughHost, NoPeerAccess, NvlinkErrors]),
+    (PeerThroughHost, &[NoPeerAccess]),
     (LinkNarrow, &[LinkSlow, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
     (LinkDowngraded, &[LinkSlow, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
     (PcieReplays, &[LinkSlow, PeerSlow, PcieCorrected, LinkStalls]),

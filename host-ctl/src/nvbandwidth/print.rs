@@ -89,7 +89,8 @@ impl Printout<'_> {
             }
         }
         text.extend(self.errors.iter().map(|error| format!("ERROR: {}\n", printable(error))));
-        text + "NOTE: The reported results are not judged. For a verdict, use rackqual run.\n\n"
+        // One word, since Azure's check takes any further ones for rates.
+        text + "END\n"
     }
 
     fn matrix(&self, matrix: &Matrix, perf: bool) -> String {

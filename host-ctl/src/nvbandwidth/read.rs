@@ -226,7 +226,7 @@ impl TextReader {
                 self.owes_a_note = !["v0.1", "v0.2", "v0.3", "v0.4", "v0.5"].contains(&version);
             }
             ["built", "from", ..] => saved.simulated = line.ends_with(SIMULATED),
-            ["note:", ..] if !saved.tests.is_empty() || !saved.gpus.is_empty() => {
+            ["note:", ..] | ["end"] if !saved.tests.is_empty() || !saved.gpus.is_empty() => {
                 self.owes_a_note = false
             }
             ["driver", "version:", version] => saved.driver = Some(version.into()),

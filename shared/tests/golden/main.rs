@@ -3,6 +3,7 @@
 mod agent;
 mod load;
 mod net;
+mod peers;
 mod worker;
 
 use std::fmt::Debug;
@@ -45,6 +46,9 @@ fn messages_keep_their_bytes() {
     assert_pinned(&net::responses(), include_str!("net-responses-v1.hex"));
     assert_pinned(&load::commands(), include_str!("load-commands-v1.hex"));
     assert_pinned(&load::replies(), include_str!("load-replies-v1.hex"));
+    assert_pinned(&peers::commands(), include_str!("peer-commands-v1.hex"));
+    assert_pinned(&peers::replies(), include_str!("peer-replies-v1.hex"));
+    assert_pinned(&peers::fabric(), include_str!("fabric-v1.hex"));
 }
 
 #[test]

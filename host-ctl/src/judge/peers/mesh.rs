@@ -170,9 +170,16 @@ impl<'a> Mesh<'a> {
     fn blame_unreachable(&mut self, unreachable: BTreeSet<Pair>) {
         let should_reach =
             |ends: &Pair| self.is_fabric() || self.path(*ends).is_some_and(|path| path.nvlinks > 0);
+        // A GPU that reaches none of its peers is the odd one, by whichever path.
+        let culprits = apportion(unreachable.clone(), usize::from(u16::MAX), |_| false);
+        let alone: Vec<u16> = culprits
+            .into_iter()
+            .filter(|(culprit, _)| matches!(culprit, Culprit::One(_)))
+            .flat_map(|(culprit, _)| culprit.members())
+            .collect();
         let (cut_off, built_so) = unreachable.into_iter().partition(should_reach);
         for (pairs, code) in [(cut_off, Code::PeerThroughHost), (built_so, Code::NoPeerAccess)] {
-            self.blame(pairs, &[], |mesh, pairs| {
+            self.blame(pairs, &alone, |mesh, pairs| {
                 let &(a, b) = pairs.first()?;
                 Some(Finding::new(
                     code,
@@ -212,7 +219,26 @@ impl<'a> Mesh<'a> {
             .flat_map(|table| &mut table.cells)
             .filter(|((a, b), _)| a == b && has_bad_pair);
         totals.for_each(|(_, cell)| cell.bound = None);
-        self.slow = self.misses().map(|(ends, ..)| ends).collect();
+        let mut counts: BTreeMap<Pair, usize> = BTreeMap::new();
+        self.misses().for_each(|(ends, ..)| *counts.entry(ends).or_default() += 1);
+        // Among unknown paths of several kinds, one bad partner puts a GPU a little out of line too.
+        let on_unknown_paths = self.paths.values().all(|&path| path == Path::UNKNOWN);
+        let misses_of = |gpu: u16| -> usize {
+            counts.iter().filter(|((a, b), _)| *a == gpu || *b == gpu).map(|(_, count)| count).sum()
+        };
+        let most = counts
+            .keys()
+            .flat_map(|&(a, b)| [a, b])
+            .collect::<BTreeSet<u16>>()
+            .into_iter()
+            .map(misses_of)
+            .max()
+            .unwrap_or(0);
+        self.slow = counts
+            .keys()
+            .copied()
+            .filter(|&(a, b)| a != b || !on_unknown_paths || misses_of(a) * 3 > most * 2)
+            .collect();
         let by_pcie =
             self.slow.iter().any(|ends| self.paths.get(ends).is_some_and(|path| path.nvlinks == 0));
         let ailing = if by_pcie { self.with_a_bad_host_link() } else { Vec::new() };

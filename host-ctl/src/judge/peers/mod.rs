@@ -85,7 +85,7 @@ impl Mesh<'_> {
         let mut metrics: Vec<JudgedMetric> =
             self.tables.iter().filter_map(|table| self.metric(table, own)).collect();
         let has_figures = !metrics.is_empty();
-        if findings.is_empty() {
+        if findings.is_empty() && self.blames.is_empty() {
             findings.extend(self.recovered(own).or_else(|| self.unjudged(case, &metrics)));
         }
         let rounds = case.jobs().find_map(|job| job.rounds());
@@ -202,7 +202,7 @@ impl Mesh<'_> {
     }
 
     fn recovered(&self, own: u16) -> Option<Finding> {
-        self.tables.iter().filter(|_| self.blames.is_empty()).find_map(|table| {
+        self.tables.iter().find_map(|table| {
             let (&place, cell) = table
                 .cells
                 .range((own, 0)..=(own, u16::MAX))
