@@ -4,6 +4,7 @@ mod agent;
 mod bandwidth;
 mod baseline;
 mod bundle;
+mod fleet;
 mod import;
 mod list;
 mod ranks;
@@ -35,6 +36,9 @@ pub enum Command {
     List(list::Arguments),
     /// Judge saved journals afresh
     Report(report::Arguments),
+    /// Test many nodes, and read host lists
+    #[command(subcommand)]
+    Fleet(fleet::Command),
     /// Make a baseline from the journals of good nodes
     Baseline(baseline::Arguments),
     /// Plant faults on a GPU, and show that the checks catch and locate each
@@ -74,6 +78,7 @@ impl Command {
             Self::Bandwidth(arguments) => bandwidth::execute(&arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
+            Self::Fleet(command) => fleet::execute(command),
             Self::Baseline(arguments) => baseline::execute(&arguments),
             Self::Selftest(arguments) => selftest::execute(arguments),
             Self::Bundle(arguments) => bundle::execute(&arguments),
