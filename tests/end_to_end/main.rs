@@ -20,6 +20,7 @@ mod judging;
 mod kernel_logs;
 mod peers;
 mod plans;
+mod reports;
 mod selftest;
 mod stopping;
 mod support;

@@ -54,9 +54,9 @@ pub struct Outlier {
     pub value: f32,
 }
 
-pub fn of(current: &[Run], norms: &Norms) -> Vec<PeerGroup> {
+pub fn of<'a>(measured: impl Iterator<Item = &'a Run>, norms: &Norms) -> Vec<PeerGroup> {
     let mut members: Vec<Vec<&Run>> = vec![Vec::new(); norms.0.len()];
-    for run in current {
+    for run in measured {
         norms.group_of(run).into_iter().for_each(|group| members[group].push(run));
     }
     let mut groups = Vec::new();

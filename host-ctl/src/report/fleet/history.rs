@@ -194,11 +194,14 @@ pub fn carry_failures(runs: &mut [Run]) {
     else {
         return;
     };
-    let tried = |run: &Run| -> Vec<(&'static str, String)> {
-        let ran = run.results.iter().filter(|result| result.status.is_some());
+    let with = |run: &Run, statuses: &[Verdict]| -> Vec<(&'static str, String)> {
+        let ran =
+            run.results.iter().filter(|it| it.status.is_some_and(|it| statuses.contains(&it)));
         ran.map(|result| (result.check, result.device.clone())).collect()
     };
-    let mut retested: HashSet<_> = tried(current).into_iter().collect();
+    // An inconclusive try keeps the node from a pass only while it is the current result.
+    let tried = with(current, &[Verdict::Pass, Verdict::Fail, Verdict::Inconclusive]);
+    let mut retested: HashSet<_> = tried.into_iter().collect();
     let (mut told, simulated) = (BTreeSet::new(), current.node.simulated);
     for run in earlier.iter().filter(|run| run.node.simulated == simulated) {
         for result in run.results.iter().filter(|result| result.check != INVENTORY) {
@@ -215,7 +218,7 @@ pub fn carry_failures(runs: &mut [Run]) {
                     Finding::new(Code::NotFinished, &result.device, message)
                 } else {
                     let message = format!(
-                        "{} (in the run of {started}; {check} has not run since)",
+                        "{} (in the run of {started}; {check} has not passed since)",
                         fault.message
                     );
                     Finding { message, ..fault.clone() }
@@ -225,6 +228,6 @@ pub fn carry_failures(runs: &mut [Run]) {
                 }
             }
         }
-        retested.extend(tried(run));
+        retested.extend(with(run, &[Verdict::Pass, Verdict::Fail]));
     }
 }

@@ -98,8 +98,9 @@ pub fn gather(paths: &[PathBuf], options: &Gather) -> Result<Report> {
     let (runs, damaged) = runs::sort_out(read, roster.as_ref())?;
     let mut nodes = by_node(runs);
 
-    let norms = norms::Norms::of(nodes.iter().map(|runs| &runs[0]));
+    let norms = norms::Norms::of(last_measured(&nodes));
     nodes.par_iter_mut().flatten().for_each(|run| outliers::blame(run, &norms));
+    let peer_groups = distributions::of(last_measured(&nodes), &norms);
     let history = history::by_part(&nodes);
     nodes.iter_mut().for_each(|runs| history::carry_failures(runs));
     let current: Vec<Run> = nodes.into_iter().filter_map(|runs| runs.into_iter().next()).collect();
@@ -110,7 +111,7 @@ pub fn gather(paths: &[PathBuf], options: &Gather) -> Result<Report> {
         causes: groups::causes(&current),
         racks: groups::racks(&current, &unheard, &rack_of),
         firmware: groups::firmware(&current),
-        peer_groups: distributions::of(&current, &norms),
+        peer_groups,
         extras: Vec::new(),
         unheard,
         damaged,
@@ -152,6 +153,14 @@ fn by_node(runs: Vec<Run>) -> Vec<Vec<Run>> {
         runs
     };
     nodes.into_values().map(newest_first).collect()
+}
+
+/// Each node's newest run that has figures, which a passive one has not.
+fn last_measured(nodes: &[Vec<Run>]) -> impl Iterator<Item = &Run> {
+    nodes.iter().filter_map(|runs| {
+        let mut alike = runs.iter().filter(|run| run.node.simulated == runs[0].node.simulated);
+        alike.find(|run| run.kind.is_some())
+    })
 }
 
 /// So that `n9` comes before `n10`.

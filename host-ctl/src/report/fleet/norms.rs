@@ -123,9 +123,9 @@ pub fn median(values: &mut [f64]) -> Option<f64> {
 pub struct Norms(pub Vec<(Kind, Vec<Option<Norm>>)>);
 
 impl Norms {
-    pub fn of<'a>(current: impl Iterator<Item = &'a Run>) -> Self {
+    pub fn of<'a>(measured: impl Iterator<Item = &'a Run>) -> Self {
         let mut groups: BTreeMap<&Kind, Vec<BTreeMap<Slot, Vec<f64>>>> = BTreeMap::new();
-        for run in current {
+        for run in measured {
             let Some(kind) = &run.kind else { continue };
             let metrics =
                 groups.entry(kind).or_insert_with(|| vec![BTreeMap::new(); COMPARED.len()]);

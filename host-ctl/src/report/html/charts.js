@@ -98,7 +98,7 @@ function peerMatrix(node, figures, metric) {
     if (!points.has(peer)) return html("td", { class: "faint" }, "–");
     const isBlamed = [`${device}:gpu${peer}`, `gpu${peer}:${device}`].some((pair) => node.blamed.has(pair));
     const style = { background: shade(points.get(peer), centre, metric) };
-    return html("td", { style, class: isBlamed && "blamed" }, show(points.get(peer), metric.unit));
+    return html("td", { class: isBlamed && "blamed", style }, show(points.get(peer), metric.unit));
   };
   return html("table", { class: "matrix" },
     html("tr", {}, html("th"), peers.map((peer) => html("th", {}, prefix + peer))),

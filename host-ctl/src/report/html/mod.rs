@@ -24,7 +24,7 @@ const SCRIPT: &str = concat!(
     include_str!("start.js"),
 );
 /// Past this, the figures of the nodes that least need a look are left out.
-const MOST_DETAIL_BYTES: usize = 13_500_000;
+const MOST_BYTES: usize = 14_500_000;
 
 pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let hash = BASE64_STANDARD.encode(digest(&SHA256, SCRIPT.as_bytes()));
@@ -73,7 +73,6 @@ fn data(report: &Report) -> Value {
         node["journal"] = extra.journal.to_string_lossy().into();
         node["group"] = extra.peer_group.into();
     }
-    add_details(report, &mut nodes);
     let racks = report.fleet.as_ref().map(|fleet| BTreeMap::from_iter(&fleet.rack_of));
     let mut data = json!({
         "verdict": report.verdict,
@@ -84,6 +83,7 @@ fn data(report: &Report) -> Value {
         "metrics": metrics.collect::<Vec<_>>(),
     });
     data["nodes"] = nodes.into();
+    add_details(report, &mut data);
     data
 }
 
@@ -106,21 +106,21 @@ fn summary(node: &NodeReport, results: &[CheckResult]) -> Value {
     })
 }
 
-fn add_details(report: &Report, nodes: &mut [Value]) {
+fn add_details(report: &Report, data: &mut Value) {
     let gravest = |&index: &usize| {
         let findings = report.results[index].iter().flat_map(|result| &result.findings);
         std::cmp::Reverse(findings.map(|it| it.code.effect()).max().unwrap_or(Effect::Info))
     };
-    let mut order: Vec<usize> = (0..nodes.len()).collect();
+    let mut order: Vec<usize> = (0..report.nodes.len()).collect();
     order.sort_by_cached_key(gravest);
-    let mut bytes = 0;
+    let mut bytes = data.to_string().len();
     for index in order {
         let packed = report.fleet.as_ref().and_then(|fleet| fleet.extras[index].page.clone());
         let packed = packed.unwrap_or_else(|| pack(&report.nodes[index], &report.results[index]));
         bytes += packed.len();
-        nodes[index]["detail"] = packed.into();
-        if bytes > MOST_DETAIL_BYTES {
+        if bytes > MOST_BYTES {
             break;
         }
+        data["nodes"][index]["detail"] = packed.into();
     }
 }
