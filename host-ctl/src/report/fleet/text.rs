@@ -128,12 +128,14 @@ fn cause(cause: &Cause, look: Look) -> Vec<String> {
         cause.hosts.hosts
     );
     let shown = if look.verbose { usize::MAX } else { MOST_PARTS_SHOWN };
-    let rows = cause.parts.iter().take(shown).map(|it| {
-        let node = format!("{}{}", it.node, simulated(it.simulated));
-        [&node, &it.part, &it.message].map(|cell| printable(cell)).into()
+    let alike = cause.parts.chunk_by(|a, b| (&a.node, &a.message) == (&b.node, &b.message));
+    let rows = alike.clone().take(shown).map(|alike| {
+        let node = format!("{}{}", alike[0].node, simulated(alike[0].simulated));
+        let parts: Vec<&str> = alike.iter().map(|it| &*it.part).collect();
+        [&node, &parts.join(", "), &alike[0].message].map(|cell| printable(cell)).into()
     });
     let mut lines = table(&rows.collect::<Vec<_>>(), 0..0);
-    if let more @ 1.. = cause.parts.len() - lines.len() {
+    if let more @ 1.. = alike.count() - lines.len() {
         lines.push(format!("and {more} more, which --verbose shows"));
     }
     lines.push(format!("Next: {}", cause.action));

@@ -1,5 +1,6 @@
 
 const WIDTH = 380;
+const TIMELINE_WIDTH = 570;
 const LINE_COLOURS = ["#3b6fb6", "#2a9d8f", "#7a5cb8", "#8a9a2b", "#4aa3d8", "#8c6d4f", "#5f6b7a", "#b06ab3"];
 
 /** @type {(x: number, y: number, anchor: string, text: string) => Element} */
@@ -66,20 +67,19 @@ function timeline(results, column, title, unit, colourOf) {
   const most = Math.max(...values);
   const least = Math.min(...values, most * 0.9);
   const seconds = Math.max(...courses.map(({ elapsed }) => elapsed));
-  const [x, y] = [scale(0, seconds, 78, WIDTH - 4), scale(least, most, 104, 8)];
+  const [x, y] = [scale(0, seconds, 78, TIMELINE_WIDTH - 4), scale(least, most, 104, 8)];
   const course = ({ device, points }) => {
     const path = points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`);
-    // A point by itself is drawn as a dot.
-    const attributes = { points: [path[0], ...path].join(" "), stroke: colourOf(device), "stroke-linecap": "round" };
-    return path.length > 0 && svg("polyline", { class: "course", ...attributes }, svg("title", {}, device));
+    const attributes = { points: [path[0], ...path].join(" "), stroke: colourOf(device) };
+    return path.length > 0 && svg("polyline", { class: path.length > 1 ? "course" : "course dot", ...attributes }, svg("title", {}, device));
   };
   return html("figure", { class: "timeline" }, html("figcaption", {}, html("b", {}, title)),
-    svg("svg", { viewBox: `0 0 ${WIDTH} 122`, role: "img", "aria-label": title },
+    svg("svg", { viewBox: `0 0 ${TIMELINE_WIDTH} 122`, role: "img", "aria-label": title },
       [least, (least + most) / 2, most].map((value) => [
-        svg("line", { class: "axis", x1: 78, x2: WIDTH, y1: y(value), y2: y(value) }),
+        svg("line", { class: "axis", x1: 78, x2: TIMELINE_WIDTH, y1: y(value), y2: y(value) }),
         label(74, y(value) + 3, "end", show(value, unit)),
       ]),
-      courses.map(course), label(78, 119, "start", "0"), label(WIDTH, 119, "end", `${show(seconds, "seconds")} of load`)));
+      courses.map(course), label(78, 119, "start", "0"), label(TIMELINE_WIDTH, 119, "end", `${show(seconds, "seconds")} of load`)));
 }
 
 /** Pale at the centre and better, and deep orange from a fifth worse. @type {(value: number, centre: number, metric: Object) => string} */

@@ -66,12 +66,12 @@ function fleetMap() {
 /** @type {(cause: Object) => Element} */
 function cause({ code, check, effect, meaning, action, count, hosts, parts }) {
   const summary = [
-    html("span", { title: meaning }, tag(effect), " ", html("b", {}, code), check && ` in ${check}`),
+    html("span", {}, tag(effect), " ", html("b", {}, code), check && ` in ${check}`, " ", faint(meaning)),
     html("span", { class: "number" }, counted(count, "node")),
     hostList(hosts),
   ];
   return folded({ class: "cause" }, summary, () => [
-    html("p", {}, `${meaning}. `, html("b", {}, "Next: "), action),
+    html("p", {}, html("b", {}, "Next: "), action),
     table(["Node.", "Part.", "What was seen"], parts.map(({ node, part, message }) => [nodeLink(node), partLink(node, part), message])),
   ]);
 }
@@ -96,7 +96,7 @@ function peerGroup({ kind, nodes, hosts, compared, distributions }) {
 /** @type {(group: Object) => Child[]} */
 const failures = ({ nodes, failed, codes }) => [
   nodes, failed.count, show(failed.count / nodes, "ratio"),
-  codes.map(([code, count]) => `${count} ${code}`).join(", "),
+  codes.slice(0, 3).map(([code, count]) => `${count} ${code}`).join(", ") + (codes.length > 3 ? ", others" : ""),
 ];
 
 /** @type {() => Child} */

@@ -99,7 +99,8 @@ function deviceGrid(node) {
       return [html("a", { href: address(node.name, device) }, device), part.serial, ...checks.map(status)];
     };
     const devices = [...new Set(results.map(({ device }) => device))];
-    return devices.length > 0 && table([".", kind === "gpu" || kind === "dpu" ? "serial." : ".", ...checks], devices.map(row));
+    const headings = checks.map((check) => check.replace(/^gpu\./, ""));
+    return devices.length > 0 && table([".", kind === "gpu" || kind === "dpu" ? "serial." : ".", ...headings], devices.map(row));
   };
   return node.results.length > 0 && section("Devices", html("div", { class: "grids" }, ["gpu", "dpu", "nic", "node"].map(grid)));
 }
