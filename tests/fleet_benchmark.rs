@@ -78,7 +78,7 @@ struct Arguments {
     #[arg(long)]
     chromium: Option<PathBuf>,
     /// Runs behind each median
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
@@ -166,15 +166,6 @@ impl Arguments {
         Ok(Cost { seconds, megabytes: kilobytes * 1024.0 / 1e6 })
     }
 
-    fn cost(&self, journals: &Path, format: &str, output: &Path) -> Result<Cost> {
-        let runs = (0..self.runs).map(|_| self.report(journals, format, output));
-        let runs: Vec<Cost> = runs.collect::<Result<_>>()?;
-        Ok(Cost {
-            seconds: median(&runs, |run| Some(run.seconds))?,
-            megabytes: runs.iter().map(|run| run.megabytes).fold(0.0, f64::max),
-        })
-    }
-
     fn accuracy(&self, nodes: &[Node], journals: &Path, out: &mut impl Write) -> Result<()> {
         #[derive(Deserialize)]
         struct Report {
@@ -234,29 +225,38 @@ impl Arguments {
             [size / 10, size].into_iter().chain(self.tenfold.then_some(size * 10)).collect();
         let folder = |size: usize| scratch.path().join(size.to_string());
         sizes.iter().try_for_each(|&size| fill(&folder(size), nodes, journals, size))?;
-        let output = scratch.path().join("report");
+        let output = |size: usize| scratch.path().join(format!("report-{size}"));
         let page = scratch.path().join("report.html");
         header(
             out,
             &["Format", "Nodes", "Time on two cores", "Against a tenth", "Memory", "Output"],
         )?;
         for format in &self.formats {
-            let mut tenth: Option<f64> = None;
             // The formats that list every metric would write gigabytes.
             let is_brief = FORMATS[..4].contains(&format.as_str());
-            for &count in sizes.iter().filter(|&&count| is_brief || count <= size) {
-                let Cost { seconds, megabytes } = self.cost(&folder(count), format, &output)?;
-                let bytes = output.metadata()?.len() as f64 / 1e6;
-                if let Some(tenth) = tenth.replace(seconds) {
-                    let growth = seconds / tenth;
-                    writeln!(
-                        out,
-                        "| `{format}` | {count} | {seconds:.2} s | {growth:.1} x | {megabytes:.0} MB | {bytes:.2} MB |"
-                    )?;
-                }
-                if format == "html" && count == size {
-                    fs::rename(&output, &page)?;
-                }
+            let sizes = if is_brief { &sizes[..] } else { &sizes[..2] };
+            // The sizes take turns, so that a change in the machine's speed meets them all.
+            let round = |_| -> Result<Vec<Cost>> {
+                sizes
+                    .iter()
+                    .map(|&size| self.report(&folder(size), format, &output(size)))
+                    .collect()
+            };
+            let rounds: Vec<Vec<Cost>> = (0..self.runs).map(round).collect::<Result<_>>()?;
+            for (step, &count) in sizes.iter().enumerate().skip(1) {
+                let seconds = median(&rounds, |round| Some(round[step].seconds))?;
+                let growth =
+                    median(&rounds, |round| Some(round[step].seconds / round[step - 1].seconds))?;
+                let megabytes =
+                    rounds.iter().map(|round| round[step].megabytes).fold(0.0, f64::max);
+                let bytes = output(count).metadata()?.len() as f64 / 1e6;
+                writeln!(
+                    out,
+                    "| `{format}` | {count} | {seconds:.2} s | {growth:.1} x | {megabytes:.0} MB | {bytes:.2} MB |"
+                )?;
+            }
+            if format == "html" {
+                fs::rename(output(size), &page)?;
             }
         }
         let chromium = self.chromium.as_ref().filter(|_| page.exists());
