@@ -90,44 +90,41 @@ pub fn read(mut file: impl BufRead, name: &str, node: Option<&str>) -> Result<Sa
             (bytes.len() as u64) < MOST_LINE_BYTES,
             "{name}:{number}: the line is over the limit of 1 MiB"
         );
-        // Taken as one line, such a log would hide all its errors but the first.
-        ensure!(
-            !bytes.trim_ascii().contains(&b'\r') || bytes.ends_with(b"\n"),
-            "{name}:{number}: lines end with a lone carriage return; save it with line feeds"
-        );
-        let line = String::from_utf8_lossy(&bytes);
-        let line = console::strip_ansi_codes(&line);
-        let Some((host, text)) =
-            from_kernel(line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
-        else {
-            continue;
-        };
-        let is_other = host.as_deref().zip(node).is_some_and(|(host, node)| !same_host(host, node));
-        let saved = if is_other { &mut others } else { &mut chosen };
-        if let Some(host) = host {
-            let first = saved.host.get_or_insert_with(|| host.clone());
-            // A host has no name of its own early in its boot.
-            if same_host(first, "localhost") {
-                *first = host;
-            } else if !same_host(first, &host) && !same_host(&host, "localhost") {
-                ensure!(
-                    is_other,
-                    "{name}:{number}: it holds lines of both {first} and {host}; choose one with --node"
-                );
-                several = true;
-            }
-        }
-        saved.kernel_lines += 1;
-        if is_about_our_hardware(&text) {
-            let line = KernelLine {
-                text: text.chars().take(KEPT_CHARACTERS).collect(),
-                times: 1,
-                old: false,
+        let lines = String::from_utf8_lossy(&bytes);
+        for line in console::strip_ansi_codes(&lines).split('\r') {
+            let Some((host, text)) =
+                from_kernel(line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
+            else {
+                continue;
             };
-            ensure!(
-                saved.log.add(line) || is_other,
-                "{name}:{number}: over the limit of {MOST_NOTICES} different errors"
-            );
+            let is_other =
+                host.as_deref().zip(node).is_some_and(|(host, node)| !same_host(host, node));
+            let saved = if is_other { &mut others } else { &mut chosen };
+            if let Some(host) = host {
+                let first = saved.host.get_or_insert_with(|| host.clone());
+                // A host has no name of its own early in its boot.
+                if same_host(first, "localhost") {
+                    *first = host;
+                } else if !same_host(first, &host) && !same_host(&host, "localhost") {
+                    ensure!(
+                        is_other,
+                        "{name}:{number}: it holds lines of both {first} and {host}; choose one with --node"
+                    );
+                    several = true;
+                }
+            }
+            saved.kernel_lines += 1;
+            if is_about_our_hardware(&text) {
+                let line = KernelLine {
+                    text: text.chars().take(KEPT_CHARACTERS).collect(),
+                    times: 1,
+                    old: false,
+                };
+                ensure!(
+                    saved.log.add(line) || is_other,
+                    "{name}:{number}: over the limit of {MOST_NOTICES} different errors"
+                );
+            }
         }
     }
     match node {
