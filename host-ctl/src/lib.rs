@@ -30,7 +30,13 @@ use clap::Parser;
 const BAD_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    ExitCode::from(commands::Command::parse().execute().unwrap_or_else(|error| {
+    let command = match commands::Command::try_parse() {
+        Ok(command) => command,
+        Err(error) => {
+            return commands::hook::misused(&error).unwrap_or_else(|| error.exit()).into();
+        }
+    };
+    ExitCode::from(command.execute().unwrap_or_else(|error| {
         output::note(format_args!("rackqual: {error:#}"));
         BAD_USAGE
     }))

@@ -3,8 +3,11 @@
 mod agent;
 mod bundle;
 mod fleet;
+mod forwarded;
+pub mod hook;
 mod import;
 mod list;
+mod manual;
 mod report;
 mod run;
 mod selftest;
@@ -42,6 +45,16 @@ pub enum Command {
     Import(import::Source),
     /// Enrol, question and revoke the agents on DPUs
     Agent(agent::Arguments),
+    /// Check this node for Slurm, NHC or node-problem-detector, with the exit status that each needs
+    Hook(hook::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man {
+        /// Write a page for every command in this folder instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<std::path::PathBuf>,
+    },
     #[command(hide = true)]
     Worker(worker::Arguments),
     #[command(hide = true)]
@@ -64,6 +77,9 @@ impl Command {
             Self::Bundle(arguments) => bundle::execute(&arguments),
             Self::Import(source) => import::execute(source),
             Self::Agent(arguments) => agent::execute(arguments),
+            Self::Hook(arguments) => Ok(hook::execute(&arguments)),
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Man { out } => manual::man(out.as_deref()),
             Self::Worker(arguments) => worker::execute(arguments),
             Self::OwnAgent { controller, worker } => {
                 rackqual_agent::serve_parent(controller, worker).map(|()| 0)

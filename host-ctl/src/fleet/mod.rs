@@ -1,7 +1,11 @@
 //! Many nodes: which are expected, and how a scheduler is made to test them.
 
+pub mod dispatch;
 pub mod hostlist;
 mod inventory;
+pub mod relay;
 mod roster;
+pub mod slurm;
+pub mod task;
 
 pub use roster::{Expected, Roster};

@@ -1,5 +1,6 @@
 //! The nodes that are expected, so that one which never answers is missed.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
@@ -69,6 +70,22 @@ impl Roster {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().map(|node| node.name.as_str())
+    }
+
+    /// Adds the nodes that are new, and takes whatever `other` knows of the rest.
+    pub fn absorb(&mut self, other: &Self) {
+        let known: HashMap<String, usize> = self.names().map(Into::into).zip(0..).collect();
+        for node in &other.nodes {
+            let Some(&index) = known.get(&node.name) else {
+                self.nodes.push(node.clone());
+                continue;
+            };
+            let own = &mut self.nodes[index];
+            own.rack = node.rack.clone().or(own.rack.take());
+            if !node.dpus.is_empty() {
+                own.dpus.clone_from(&node.dpus);
+            }
+        }
     }
 
     pub fn stored(&self) -> impl Serialize {

@@ -1,0 +1,78 @@
+//! The flags of `rackqual run` that other commands check, and then pass on to one.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::plan::{Plan, Profile, Setting};
+
+#[derive(Args)]
+#[command(next_help_heading = "What to test")]
+pub struct Forwarded {
+    /// How thorough to be [default: standard for a fleet, passive for a hook]
+    #[arg(long, value_enum, ignore_case = true)]
+    profile: Option<Profile>,
+    /// Run only the checks that match, such as gpu.hbm or 'gpu.h*'
+    #[arg(long = "check", value_name = "GLOB")]
+    checks: Vec<String>,
+    /// Also test this DPU, as each node would name it: `local`, or an address such as 192.168.100.2
+    #[arg(long = "dpu", value_name = "ADDR", value_delimiter = ',')]
+    dpus: Vec<String>,
+    /// Also send through this port
+    #[arg(long = "nic", value_name = "SEL", value_delimiter = ',')]
+    nics: Vec<String>,
+    /// The port that receives
+    #[arg(long = "to", value_name = "PORT", value_delimiter = ',')]
+    destinations: Vec<String>,
+    /// The length of a burn-in; otherwise, of the load on each GPU, NIC and DPA
+    #[arg(long, value_name = "D")]
+    duration: Option<String>,
+    /// A TOML file of expected hardware, parameters and limits
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+    /// Set any key of a plan, such as gpu.memory.tests=bit-fade
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = Setting::from_flag)]
+    settings: Vec<Setting>,
+    /// The node's folder of keys for its DPUs' agents [default: ~/.config/rackqual]
+    #[arg(long, value_name = "DIR")]
+    keys: Option<PathBuf>,
+    /// Test a built-in simulated node in place of each real one
+    #[arg(long)]
+    pub simulate: bool,
+}
+
+impl Forwarded {
+    /// The plan that the run will make, and all its flags but `--plan`.
+    pub fn resolve(&self, usual: Profile) -> Result<(Plan, Vec<String>)> {
+        let mut settings = vec![Setting::new("profile", &usual.to_string(), "--profile")];
+        settings.extend(self.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?);
+        settings.extend(self.settings.iter().cloned());
+        let own = [
+            ("profile", "--profile", self.profile.map(|profile| profile.to_string())),
+            ("duration", "--duration", self.duration.clone()),
+            ("checks", "--check", (!self.checks.is_empty()).then(|| self.checks.join(","))),
+        ];
+        settings.extend(
+            own.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag))),
+        );
+        let plan = Plan::new(&settings, self.simulate)?;
+
+        let mut flags = vec![format!("--profile={}", plan.terms.profile)];
+        let lists = [
+            ("check", &self.checks[..]),
+            ("dpu", &self.dpus),
+            ("nic", &self.nics),
+            ("to", &self.destinations),
+            ("duration", self.duration.as_slice()),
+        ];
+        for (flag, values) in lists {
+            flags.extend(values.iter().map(|value| format!("--{flag}={value}")));
+        }
+        flags.extend(self.settings.iter().map(|set| format!("--set={}={}", set.key, set.value)));
+        let keys = self.keys.as_ref().map(std::path::absolute).transpose()?;
+        flags.extend(keys.map(|keys| format!("--keys={}", keys.display())));
+        flags.extend(self.simulate.then(|| "--simulate".into()));
+        Ok((plan, flags))
+    }
+}

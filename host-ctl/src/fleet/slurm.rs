@@ -1,0 +1,149 @@
+//! What we ask of Slurm, through its commands and never through a shell.
+
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// Starts every reason that we write.
+const OUR_REASON: &str = "rackqual:";
+/// In these, a job would wait for a person.
+const OUT_OF_SERVICE: [&str; 7] =
+    ["DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "NOT_RESPONDING", "UNKNOWN"];
+
+#[derive(Debug, PartialEq)]
+pub struct Node {
+    state: String,
+    reason: Option<String>,
+    cpus: u32,
+    gpus: u32,
+    partitions: Vec<String>,
+}
+
+pub struct Cluster {
+    pub nodes: HashMap<String, Node>,
+    /// Those that are up, the default first.
+    partitions: Vec<String>,
+}
+
+fn ask(program: &str, arguments: &[&str]) -> Result<String> {
+    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run Slurm's {program}"))?;
+    let [said, complaint] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    let last = complaint.lines().last().or(said.lines().last()).unwrap_or_default();
+    ensure!(output.status.success(), "{program} failed: {last}");
+    Ok(said.into())
+}
+
+impl Node {
+    /// From a line of `scontrol --oneliner show nodes`.
+    fn parse(line: &str) -> Option<(String, Self)> {
+        let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+        let reason = line.split_once(" Reason=").and_then(|(_, rest)| rest.split(" [").next());
+        let gpus = field("Gres=").unwrap_or_default().split(',').filter_map(|gres| {
+            gres.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok()
+        });
+        let node = Self {
+            state: field("State=")?.into(),
+            reason: reason.map(Into::into),
+            cpus: field("CPUEfctv=").or(field("CPUTot="))?.parse().ok()?,
+            gpus: gpus.fold(0, u32::saturating_add),
+            partitions: field("Partitions=")
+                .unwrap_or_default()
+                .split(',')
+                .map(Into::into)
+                .collect(),
+        };
+        Some((field("NodeName=")?.into(), node))
+    }
+
+    fn condition(&self) -> String {
+        let reason = self.reason.as_ref().map(|reason| format!(" ({reason})"));
+        format!("{}{}", self.state, reason.unwrap_or_default())
+    }
+
+    fn is(&self, states: &[&str]) -> bool {
+        self.state.split('+').any(|flag| states.contains(&flag.trim_end_matches('*')))
+    }
+}
+
+impl Cluster {
+    pub fn survey() -> Result<Self> {
+        let nodes = ask("scontrol", &["--all", "--oneliner", "show", "nodes"])?;
+        let listing = ask("sinfo", &["--all", "--noheader", "--format=%P %a"])?;
+        let mut up: Vec<&str> =
+            listing.lines().filter_map(|line| line.strip_suffix(" up")).collect();
+        up.sort_by_key(|partition| !partition.ends_with('*'));
+        Ok(Self {
+            nodes: nodes.lines().filter_map(Node::parse).collect(),
+            partitions: up.iter().map(|partition| partition.trim_end_matches('*').into()).collect(),
+        })
+    }
+
+    /// srun's flags for the whole of one node. An error says why no job would start there.
+    pub fn request(&self, name: &str) -> Result<Vec<String>, String> {
+        let node = self.nodes.get(name).ok_or("Slurm has no node of this name")?;
+        if node.is(&OUT_OF_SERVICE) {
+            return Err(format!("Slurm has it as {}", node.condition()));
+        }
+        let mut flags: Vec<String> = [
+            "--job-name=rackqual",
+            "--nodes=1",
+            "--ntasks=1",
+            "--exclusive",
+            "--mem=0",
+            "--cpu-bind=none",
+        ]
+        .map(Into::into)
+        .into();
+        // --exclusive gives the job every CPU and GPU, but its task only those that are asked for.
+        flags.extend([format!("--nodelist={name}"), format!("--cpus-per-task={}", node.cpus)]);
+        flags.extend((node.gpus > 0).then(|| format!("--gres=gpu:{}", node.gpus)));
+        if std::env::var_os("SLURM_PARTITION").is_none() {
+            let partition =
+                self.partitions.iter().find(|partition| node.partitions.contains(partition));
+            flags.push(format!(
+                "--partition={}",
+                partition.ok_or("it is in no partition that is up")?
+            ));
+        }
+        Ok(flags)
+    }
+}
+
+/// Leaves alone a node that is out of service already, or has a reason. Says what it did.
+pub fn drain(name: &str, why: &str) -> Result<String> {
+    let shown = ask("scontrol", &["--oneliner", "show", "node", name])?;
+    let found = shown.lines().filter_map(Node::parse).find(|(shown, _)| shown == name);
+    let (_, node) = found.with_context(|| format!("Slurm has no node `{name}`"))?;
+    if node.reason.is_some() || node.is(&["DOWN", "DRAIN", "FAIL"]) {
+        return Ok(format!("{name} is left as it is: {}", node.condition()));
+    }
+    let (node, reason) = (format!("NodeName={name}"), format!("Reason={OUR_REASON} {why}"));
+    ask("scontrol", &["update", &node, "State=DRAIN", &reason])?;
+    Ok(format!("{name} is drained"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_asked_for_whole_unless_it_is_out_of_service() {
+        let lines = [
+            "NodeName=a CPUEfctv=108 CPUTot=112 Gres=gpu:h100:6(S:0,1),shard:9,gpu:l4:2 State=MIXED Partitions=slow,main",
+            "NodeName=b CPUTot=8 Gres=(null) State=IDLE+DRAIN Partitions=main Reason=new fan State=IDLE [root@2026-01-01]",
+        ];
+        let cluster = Cluster {
+            nodes: lines.into_iter().filter_map(Node::parse).collect(),
+            partitions: vec!["main".into(), "slow".into()],
+        };
+        let flags = cluster.request("a").unwrap().join(" ");
+        assert!(flags.contains("--nodelist=a --cpus-per-task=108 --gres=gpu:8"), "{flags}");
+        assert_eq!(
+            cluster.request("b").unwrap_err(),
+            "Slurm has it as IDLE+DRAIN (new fan State=IDLE)"
+        );
+    }
+}
