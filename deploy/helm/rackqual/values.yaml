@@ -1,0 +1,47 @@
+# Built from deploy/Containerfile. The tag defaults to the chart's appVersion.
+image:
+  repository: rackqual
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Each gets a Job. `rackqual fleet hosts --format json` writes a values file that sets this.
+nodes: []
+#  - name: gpu001
+#    dpus: [10.1.0.1]
+
+active:
+  # For `rackqual run`.
+  flags: [--profile=standard]
+  # The text of a plan file: --set-file active.plan=h100.toml
+  plan: ""
+  # All of a node's, so that no other pod has one.
+  gpus: 8
+  # It counts time in the queue, too. Raise it for a burn-in.
+  deadlineSeconds: 7200
+  # A Secret with the files of ~/.config/rackqual, for nodes with DPUs.
+  keysSecret: ""
+  priorityClassName: ""
+  resources: {}
+
+passive:
+  enabled: true
+  flags: []
+  plan: ""
+  intervalSeconds: 60
+  nodeSelector:
+    nvidia.com/gpu.present: "true"
+  # The host's folder for node_exporter's textfile collector, if metrics are wanted.
+  textfileDirectory: ""
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+
+# The host's folder in which each Job also leaves its journal.
+stateDirectory: /var/lib/rackqual
+# Set it if NVIDIA's is not the default runtime.
+runtimeClassName: ""
+# The kernel's log cannot be read without it.
+privileged: true
+# Nodes under test are often cordoned or tainted.
+tolerations:
+  - operator: Exists
