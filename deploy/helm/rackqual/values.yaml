@@ -11,8 +11,8 @@ nodes: []
 #    dpus: [10.1.0.1]
 
 active:
-  # For `rackqual run`.
-  flags: [--profile=standard]
+  # For `rackqual run`, such as [--profile=quick].
+  flags: []
   # The text of a plan file: --set-file active.plan=h100.toml
   plan: ""
   # All of a node's, so that no other pod has one.

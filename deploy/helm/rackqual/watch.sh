@@ -10,10 +10,7 @@ while :; do
     # The report is logged only when the verdict changes.
     [ "$status" = "${before:-}" ] || cat "$scratch/said"
     before=$status
-    if [ -n "${TEXTFILE:-}" ]; then
-        rackqual report "$scratch/run" --format=prometheus >"$TEXTFILE.new"
-        mv "$TEXTFILE.new" "$TEXTFILE"
-    fi
+    [ -z "${TEXTFILE:-}" ] || rackqual report "$scratch/run" --format=prometheus --output="$TEXTFILE"
     sleep "$INTERVAL" &
     wait
 done

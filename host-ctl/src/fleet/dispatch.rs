@@ -71,7 +71,8 @@ impl Dispatch<'_> {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         let done = |node: &str, outcome: &str| {
             bar.inc(1);
-            bar.suspend(|| note(format_args!("[{}/{total}] {node}: {outcome}", bar.position())));
+            let line = format!("[{}/{total}] {node}: {outcome}", bar.position());
+bar.suspend(|| note(line));
         };
         let (mut jobs, mut ending, mut logged) = (Vec::new(), Vec::new(), Instant::now());
         while !jobs.is_empty() || queue.len() > 0 && self.stop.reason().is_none() {

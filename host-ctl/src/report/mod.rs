@@ -1,10 +1,18 @@
 //! What the judge concluded. These types are the JSON report, so their keys never change.
 
+pub mod csv;
 mod figures;
+pub mod fleet;
+pub mod html;
+pub mod junit;
+mod lookup;
+pub mod ocp;
+pub mod prometheus;
 mod table;
 mod text;
 mod traffic;
 
+use lookup::Part;
 use rackqual_shared::wire::net::{MessageRate, QueueSetup};
 use rackqual_shared::wire::{Host, Link, Placement, Spread, Step};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
@@ -14,6 +22,7 @@ pub use text::{Look, faults, render_text};
 use crate::catalogue::{Axis, Code, Effect};
 use crate::journal::{Device, Dpu, Nic, Point};
 use crate::plan::{Profile, Setting};
+use crate::topology::Path;
 use crate::units::Unit;
 
 #[derive(Serialize)]
@@ -21,6 +30,8 @@ pub struct Report {
     schema: u32,
     pub verdict: Verdict,
     pub simulated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<fleet::Fleet>,
     pub nodes: Vec<NodeReport>,
     #[serde(serialize_with = "flat")]
     pub results: Vec<Vec<CheckResult>>,
@@ -38,6 +49,7 @@ impl Report {
             schema: 1,
             verdict: nodes.iter().map(|node| node.verdict).max().unwrap_or(Verdict::Inconclusive),
             simulated: nodes.iter().any(|node| node.simulated),
+            fleet: None,
             nodes,
             results,
         }
@@ -131,6 +143,15 @@ pub struct CheckResult {
     pub unknown: Vec<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Point>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<PeerPath>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct PeerPath {
+    pub to: String,
+    #[serde(flatten)]
+    pub path: Path,
 }
 
 impl CheckResult {
@@ -189,6 +210,23 @@ pub struct JudgedMetric {
     pub series: Option<SeriesReport>,
 }
 
+impl JudgedMetric {
+    pub fn unjudged(name: &'static str, value: f64, unit: Unit) -> Self {
+        Self {
+            name,
+            value,
+            unit,
+            status: MetricStatus::Unjudged,
+            limit: None,
+            spread: None,
+            peak: None,
+            share_of_peak: None,
+            counts: None,
+            series: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MetricStatus {
@@ -211,6 +249,7 @@ pub struct AppliedLimit {
 pub enum Layer {
     Absolute,
     Derived,
+    Baseline,
     Peers,
     Override,
 }

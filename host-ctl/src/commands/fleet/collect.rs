@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::{Selection, report_on};
+use super::{Selection, present};
 use crate::fleet::relay::{self, Inbox, Message};
 use crate::fleet::{Roster, hostlist};
 use crate::output::{Presentation, note};
@@ -60,5 +60,5 @@ pub fn execute(Arguments { hosts, out, presentation }: &Arguments) -> Result<u8>
             note(format_args!("rackqual: these logs {why}, and are left out: {nodes}"));
         }
     }
-    Ok(presentation.present(&report_on(out)?))
+    present(out, presentation)
 }

@@ -11,8 +11,9 @@ use clap::{Args, Subcommand, ValueEnum};
 use super::run::node_name;
 use crate::fleet::task::Task;
 use crate::fleet::{Expected, Roster, hostlist};
-use crate::output::{print, print_json};
+use crate::output::{Presentation, print, print_json};
 use crate::report::Report;
+use crate::report::fleet::{Gather, Keep, gather};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -124,11 +125,10 @@ fn show(roster: &Roster, format: Listing) -> u8 {
     delivered.exit_status()
 }
 
-fn report_on(dir: &Path) -> Result<Report> {
-    let all = super::report::journals(dir)?;
-    Ok(Report::new(
-        all.iter()
-            .map(|p| Ok(crate::judge::judge(&crate::journal::read(p)?)))
-            .collect::<Result<_>>()?,
-    ))
+fn report_on(dir: &Path, keep: Keep) -> Result<Report> {
+    gather(&[dir.into()], &Gather { keep, ..Gather::default() })
+}
+
+fn present(dir: &Path, presentation: &Presentation) -> Result<u8> {
+    Ok(presentation.present(&report_on(dir, presentation.needs())?))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use super::{Selection, report_on};
+use super::{Selection, present, report_on};
 use crate::catalogue::{NODE_STRESS, Subject};
 use crate::commands::forwarded::Forwarded;
 use crate::commands::run::random_seed;
@@ -19,6 +19,7 @@ use crate::journal::{self, Header, Journal};
 use crate::output::{Presentation, note};
 use crate::plan::{Plan, Profile};
 use crate::report::Verdict;
+use crate::report::fleet::{Keep, journals};
 use crate::run::Stop;
 use crate::sim::Fault;
 use crate::units;
@@ -98,7 +99,7 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     let (roster, chosen) = choose(arguments, dir, &plan)?;
     if chosen.is_empty() {
         note("Every one of these nodes has passed already");
-        return Ok(arguments.presentation.present(&report_on(dir)?));
+        return present(dir, &arguments.presentation);
     }
     let faults = faults_by_node(arguments, &roster)?;
 
@@ -141,7 +142,7 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     let orders = (serde_json::to_string(&orders)? + "\n").into();
     Dispatch { folder: &folder, orders, parallel: parallel.get(), wait, silence, stop }
         .execute(submissions);
-    Ok(arguments.presentation.present(&report_on(dir)?))
+    present(dir, &arguments.presentation)
 }
 
 /// The whole fleet, and those of it that are to be tested now.
@@ -168,7 +169,7 @@ fn choose(arguments: &Arguments, dir: &Path, plan: &Plan) -> Result<(Roster, Has
     }
     same_plan(dir, plan, arguments.forwarded.simulate)
         .with_context(|| format!("cannot run {} again", dir.display()))?;
-    for node in report_on(dir)?.nodes.iter().filter(|node| node.verdict == Verdict::Pass) {
+    for node in report_on(dir, Keep::Findings)?.nodes.iter().filter(|node| node.verdict == Verdict::Pass) {
         chosen.remove(&node.name);
     }
     Ok((roster, chosen))
@@ -180,8 +181,8 @@ fn same_plan(dir: &Path, plan: &Plan, simulated: bool) -> Result<()> {
         let line = relay::lines(fs::File::open(path).ok()?).next()?.ok()?;
         serde_json::from_str::<Header>(&line).ok()
     };
-    let journals = crate::commands::report::journals(dir).unwrap_or_default();
-    let Some(earlier) = journals.into_iter().find_map(header) else { return Ok(()) };
+    let all = journals(dir).unwrap_or_default();
+    let Some(earlier) = all.into_iter().find_map(header) else { return Ok(()) };
     ensure!(earlier.simulated == simulated, "only one of the two runs has --simulate");
     if let Some(change) = plan.terms.change_from(&earlier.plan) {
         bail!("{change}");
