@@ -16,6 +16,7 @@ mod judging;
 mod kernel_logs;
 mod plans;
 mod selftest;
+mod sites;
 mod stopping;
 mod support;
 mod traffic;

@@ -72,7 +72,7 @@ impl Dispatch<'_> {
         let done = |node: &str, outcome: &str| {
             bar.inc(1);
             let line = format!("[{}/{total}] {node}: {outcome}", bar.position());
-bar.suspend(|| note(line));
+            bar.suspend(|| note(line));
         };
         let (mut jobs, mut ending, mut logged) = (Vec::new(), Vec::new(), Instant::now());
         while !jobs.is_empty() || queue.len() > 0 && self.stop.reason().is_none() {

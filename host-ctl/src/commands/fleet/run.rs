@@ -169,7 +169,9 @@ fn choose(arguments: &Arguments, dir: &Path, plan: &Plan) -> Result<(Roster, Has
     }
     same_plan(dir, plan, arguments.forwarded.simulate)
         .with_context(|| format!("cannot run {} again", dir.display()))?;
-    for node in report_on(dir, Keep::Findings)?.nodes.iter().filter(|node| node.verdict == Verdict::Pass) {
+    for node in
+        report_on(dir, Keep::Findings)?.nodes.iter().filter(|node| node.verdict == Verdict::Pass)
+    {
         chosen.remove(&node.name);
     }
     Ok((roster, chosen))

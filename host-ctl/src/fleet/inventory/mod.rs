@@ -48,6 +48,9 @@ pub fn read(path: &Path) -> Result<Roster> {
     let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
     ensure!(!text.contains('\0'), "{name} is not text: save it as CSV in UTF-8");
 
+    // The fence around text that was pasted from a ticket becomes a comment.
+    let text = text.replace("```", "#");
+
     let mut entries = Entries { file: Some(path), all: Vec::new(), hosts: 0 };
     match sheet::Header::find(&text) {
         Some(header) => header.read(&mut entries)?,

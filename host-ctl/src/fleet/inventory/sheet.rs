@@ -115,15 +115,17 @@ impl<'a> Header<'a> {
             .filter(|&index| is_dpu.is_match(&self.columns[index]))
             .collect();
         let rack = column(&self.columns, &RACK_COLUMNS);
-        let mut rows = reader(self.text, self.separator).into_records();
-        let heading = rows.next().transpose()?.unwrap_or_default();
-        for row in rows {
-            let row = row?;
-            // The reader's position is before any empty lines.
-            let (line, byte) = row.position().map_or((1, 0), |at| (at.line(), at.byte()));
-            let rest = &self.text[usize::try_from(byte)?..];
-            let line = self.line + usize::try_from(line)? - 1
-                + rest.bytes().take_while(|&b| b == b'\n').count();
+        let mut rows = reader(self.text, self.separator);
+        let (mut heading, mut row) = (StringRecord::new(), StringRecord::new());
+        rows.read_record(&mut heading)?;
+        while rows.read_record(&mut row)? {
+            let (start, end) = (row.position().unwrap_or(rows.position()), rows.position());
+            let raw = &self.text[start.byte().try_into()?..end.byte().try_into()?];
+            let empty_lines = raw.len() - raw.trim_start_matches('\n').len();
+            let line = self.line + usize::try_from(start.line())? - 1 + empty_lines;
+            // It would swallow the rows below it.
+            let is_open = raw.trim().contains('\n') && raw.matches('"').count() % 2 == 1;
+            ensure!(!is_open, "{}: a quote is never closed", entries.place(line));
             let is_comment = row.get(0).is_some_and(|cell| cell.trim_start().starts_with('#'));
             if is_comment || row == heading || row.iter().all(|cell| cell.trim().is_empty()) {
                 continue;

@@ -1,0 +1,129 @@
+//! With no cluster: the chart is rendered, and its containers' commands are run here.
+
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
+use super::*;
+
+fn task(site: &Site, node: &str, flags: &str) -> String {
+    let line = format!(
+        "fleet task --node {node} --scratch scratch -- --simulate --profile passive {flags}"
+    );
+    site.call(&line).stdout
+}
+
+fn collect(site: &Site, logs: &str, hosts: &str) -> Finished {
+    site.write("logs", logs);
+    let mut command = site.command(&format!("fleet collect {hosts} --out out --format json"));
+    finish(command.stdin(fs::File::open(site.path("logs")).unwrap()))
+}
+
+#[test]
+fn every_expected_node_has_an_outcome_from_the_logs() {
+    let site = Site::new();
+    let [good, faulty, slow, beheaded, stranger] =
+        [("=1+1", ""), ("a;b", "--fault remap-failed@gpu3"), ("n3", ""), ("n4", ""), ("n9", "")]
+            .map(|(node, flags)| task(&site, node, flags));
+    assert_eq!(fs::read_dir(site.path("scratch")).unwrap().count(), 0);
+    assert_has(&faulty.lines().rev().take(4).collect::<String>(), "FAIL (simulated): a;b");
+
+    let so_far: String = slow.split_inclusive('\n').take(4).collect();
+    let beheaded: String = beheaded.split_inclusive('\n').skip(2).collect();
+    let logs = [good.clone(), faulty, so_far, beheaded, stranger].concat();
+    let first = collect(&site, &logs, "=1+1,a;b,n[3-5]");
+    let expected = ["=1+1 pass", "a;b fail", "n3 inconclusive", "n4 unheard", "n5 unheard"];
+    assert_eq!(outcomes(&first.report("fail")), expected);
+    assert_has(&first.stderr, "are not among the hosts, and are left out: n9");
+    assert_has(&first.stderr, "--tail=-1), and are left out: n4");
+
+    let repaired = task(&site, "a;b", "");
+    let second = collect(&site, &[good, slow, repaired].concat(), "");
+    assert_eq!(outcomes(&second.report("inconclusive"))[..3], ["=1+1 pass", "a;b pass", "n3 pass"]);
+    assert_eq!(fs::read_dir(site.path("out/run-2")).unwrap().count(), 1);
+}
+
+fn helm(site: &Site, verb: &str, flags: &str) -> String {
+    let mut command = Command::new("helm");
+    command
+        .args(verb.split(' '))
+        .arg(in_repository("deploy/helm/rackqual"))
+        .args(flags.split_whitespace());
+    let said = finish(command.current_dir(site.path("")));
+    assert_eq!(said.status, Some(0), "{}{}", said.stdout, said.stderr);
+    said.stdout
+}
+
+/// The chart's objects of one kind.
+fn render(site: &Site, kind: &str, flags: &str) -> Vec<Value> {
+    helm(site, "lint --strict", flags);
+    site.write("chart.yaml", helm(site, "template accept", flags));
+    let json =
+        finish(Command::new("yq").args(["--slurp", "."]).arg(site.path("chart.yaml"))).stdout;
+    let all: Vec<Value> = serde_json::from_str(&json).unwrap();
+    all.into_iter().filter(|object| object["kind"] == kind).collect()
+}
+
+/// Its container's command, with the site as the root of its mounts.
+fn container(site: &Site, object: &Value, flags: &str) -> Command {
+    let rooted = |path: &str| {
+        let mounts = ["/etc/rackqual", "/var/lib/rackqual", "/textfile"];
+        mounts.iter().fold(path.to_owned(), |path, mount| path.replace(mount, &format!(".{mount}")))
+    };
+    fs::create_dir_all(site.path("etc/rackqual")).unwrap();
+    for (name, contents) in render(site, "ConfigMap", flags)[0]["data"].as_object().unwrap() {
+        site.write(&format!("etc/rackqual/{name}"), text(contents));
+    }
+    install(site, "rackqual", &format!("exec {} \"$@\"", program().display()));
+    let spec = &object["spec"]["template"]["spec"]["containers"][0];
+    let mut command = Command::new("env");
+    command.args(items(&spec["command"]).chain(items(&spec["args"])).map(text).map(rooted));
+    for variable in spec["env"].as_array().into_iter().flatten() {
+        command.env(text(&variable["name"]), rooted(variable["value"].as_str().unwrap_or("a;b")));
+    }
+    command.env("PATH", search_path(site)).env("TMPDIR", site.path("")).current_dir(site.path(""));
+    command
+}
+
+#[test]
+#[ignore = "needs helm and yq"]
+fn the_chart_has_a_job_for_each_node_whose_logs_make_the_report() {
+    let (site, hosts) = (Site::new(), format!("{},a-b", ODD_NAMES.join(",")));
+    assert!(render(&site, "Job", "").is_empty());
+    site.write("nodes.json", site.call(&format!("fleet hosts {hosts} --format json")).stdout);
+    site.write("plan.toml", "profile = 'passive'\n[expect]\ngpus = 8\n");
+    let flags =
+        "--values nodes.json --set active.flags={--simulate} --set-file active.plan=plan.toml";
+    let jobs = render(&site, "Job", flags);
+
+    let names: std::collections::HashSet<&str> =
+        jobs.iter().map(|job| text(&job["metadata"]["name"])).collect();
+    let is_valid = |name: &&str| {
+        name.len() <= 63 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    assert!(names.len() == 4 && names.iter().all(is_valid), "{names:?}");
+    let logs: String =
+        jobs.iter().map(|job| finish(&mut container(&site, job, flags)).stdout).collect();
+    let report = collect(&site, &logs, &hosts).report("pass");
+    assert_eq!(outcomes(&report), ["<script> pass", "=1+1 pass", "a-b pass", "a;b pass"]);
+    assert_eq!(report.0["nodes"][0]["profile"], "passive");
+    assert_eq!(site.call("hook npd --cached var/lib/rackqual/runs --node a;b").status, Some(0));
+}
+
+#[test]
+#[ignore = "needs helm and yq"]
+fn the_daemon_set_is_ready_only_on_a_healthy_node_and_writes_its_metrics() {
+    for (run, healthy) in [("--simulate", true), ("--simulate,--fault=remap-failed@gpu3", false)] {
+        let site = Site::new();
+        fs::create_dir(site.path("textfile")).unwrap();
+        let flags = format!(
+            "--set passive.flags={{{run}}} --set passive.textfileDirectory=/metrics --set passive.intervalSeconds=1"
+        );
+        let mut command = container(&site, &render(&site, "DaemonSet", &flags)[0], &flags);
+        let pod = Running(command.stdout(Stdio::piped()).spawn().unwrap());
+        wait_until("there are metrics", || site.path("textfile/rackqual.prom").exists());
+        pod.signal(Signal::TERM);
+        assert_has(&pod.finish().stdout, "(simulated): a;b");
+        assert_eq!(site.path("healthy").exists(), healthy);
+    }
+}
