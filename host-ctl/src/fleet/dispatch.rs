@@ -210,8 +210,8 @@ impl Job {
 /// The first complaint names the cause, and later ones only its effects.
 fn complaint_in(log: &Path) -> String {
     let lines = File::open(log).into_iter().flat_map(relay::lines).map_while(Result::ok);
-    let complaint =
-        lines.into_iter().find(|line| line.starts_with("rackqual: ") || line.contains("error: "));
+    let is_complaint = |line: &String| line.starts_with("rackqual: ") || line.contains("error: ");
+    let complaint = lines.filter(is_complaint).find(|line| !line.contains("Exited with exit code"));
     let see = format!("see {}", log.display());
     complaint.map_or(see.clone(), |complaint| format!("{complaint}; {see}"))
 }
