@@ -21,6 +21,7 @@ mod kernel_logs;
 mod peers;
 mod plans;
 mod selftest;
+mod sites;
 mod stopping;
 mod support;
 mod traffic;
