@@ -1,6 +1,6 @@
 //! What earlier runs say: parts that keep failing, repairs, and failures that were never retested.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -121,11 +121,18 @@ impl<'a> Seen<'a> {
 
 /// `nodes` has each node's runs, the newest first.
 pub fn by_part(nodes: &[Vec<Run>]) -> Vec<PartHistory> {
+    let mut holders: HashMap<&str, usize> = HashMap::new();
+    for (_, serial) in nodes.iter().flat_map(|runs| serials(&runs[0].node)) {
+        *holders.entry(serial).or_default() += 1;
+    }
     let mut by_serial: BTreeMap<_, Vec<(Seen, &[Run])>> = BTreeMap::new();
     for runs in nodes {
         for (age, run) in runs.iter().enumerate() {
             for (device, serial) in serials(&run.node) {
-                let sightings = by_serial.entry((run.node.simulated, serial)).or_default();
+                // A part that has moved is in two nodes' last runs. One in more is many parts.
+                let is_shared = holders.get(serial).is_some_and(|&count| count > 2);
+                let place = is_shared.then_some((&run.node.name, device));
+                let sightings = by_serial.entry((run.node.simulated, serial, place)).or_default();
                 sightings.push((Seen { run, device, serial }, &runs[..age]));
             }
         }
@@ -187,11 +194,14 @@ pub fn carry_failures(runs: &mut [Run]) {
     else {
         return;
     };
-    let tried = |run: &Run| -> Vec<(&'static str, String)> {
-        let ran = run.results.iter().filter(|result| result.status.is_some());
+    let with = |run: &Run, statuses: &[Verdict]| -> Vec<(&'static str, String)> {
+        let ran =
+            run.results.iter().filter(|it| it.status.is_some_and(|it| statuses.contains(&it)));
         ran.map(|result| (result.check, result.device.clone())).collect()
     };
-    let mut retested: HashSet<_> = tried(current).into_iter().collect();
+    // An inconclusive try keeps the node from a pass only while it is the current result.
+    let tried = with(current, &[Verdict::Pass, Verdict::Fail, Verdict::Inconclusive]);
+    let mut retested: HashSet<_> = tried.into_iter().collect();
     let (mut told, simulated) = (BTreeSet::new(), current.node.simulated);
     for run in earlier.iter().filter(|run| run.node.simulated == simulated) {
         for result in run.results.iter().filter(|result| result.check != INVENTORY) {
@@ -208,7 +218,7 @@ pub fn carry_failures(runs: &mut [Run]) {
                     Finding::new(Code::NotFinished, &result.device, message)
                 } else {
                     let message = format!(
-                        "{} (in the run of {started}; {check} has not run since)",
+                        "{} (in the run of {started}; {check} has not passed since)",
                         fault.message
                     );
                     Finding { message, ..fault.clone() }
@@ -218,6 +228,6 @@ pub fn carry_failures(runs: &mut [Run]) {
                 }
             }
         }
-        retested.extend(tried(run));
+        retested.extend(with(run, &[Verdict::Pass, Verdict::Fail]));
     }
 }
