@@ -180,9 +180,9 @@ impl Arguments {
         let alarms = runs
             .iter()
             .filter(|run| findings(run).iter().any(|finding| finding["severity"] != "info"));
-        let again = runs
-            .iter()
-            .filter(|run| list(&run.output["results"]).any(|result| result["attempts"] != 1));
+        let again = runs.iter().filter(|run| {
+            list(&run.output["results"]).any(|result| result["attempts"].as_u64() > Some(1))
+        });
         let slowest = runs.iter().map(|run| run.seconds).fold(0.0, f64::max);
         writeln!(
             out,

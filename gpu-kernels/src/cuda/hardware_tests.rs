@@ -340,7 +340,7 @@ fn a_window_is_reached_by_its_handle_and_the_joint_latch_waits_for_its_leader() 
     let mut both = gpus();
     let (mut leader, mut follower) = (both.next().unwrap(), both.next().unwrap());
     let (own, handle) = leader.share(4 << 20, false).unwrap();
-    follower.share(4 << 20, false).unwrap();
+    let (_, followers) = follower.share(4 << 20, false).unwrap();
     let far = follower.attach(&handle).unwrap().unwrap();
     run(&mut leader, &[Op::fill(own, Shape::Solid(0).into())]);
     let (data, write) = (own.part(4096, RAGGED), [Op::fill(far.part(4096, RAGGED), RANDOM)]);
@@ -350,5 +350,15 @@ fn a_window_is_reached_by_its_handle_and_the_joint_latch_waits_for_its_leader() 
     let mut lead = || leader.run_jointly(&[], joint(own, true, 1), &mut || Ok(())).map(drop);
     assert!(follower.run_jointly(&[&write], joint(far, false, 1), &mut lead).unwrap().is_some());
     assert_eq!(run(&mut leader, &[Op::compare(data, RANDOM)]), None);
+    // Each engine, to and from another's window.
+    let ours = leader.allocate(2 << 20).unwrap().part(0, RAGGED);
+    let theirs = leader.attach(&followers).unwrap().unwrap().part(4096, RAGGED);
+    for engine in [Engine::Driver, Engine::Sm, Engine::Tma] {
+        for transfer in [Transfer { from: ours, to: theirs }, Transfer { from: theirs, to: ours }] {
+            if engine != Engine::Tma || leader.info().has_tma() {
+                assert_copies(&mut leader, Op::Copy(engine, transfer), &[transfer]);
+            }
+        }
+    }
     assert!(follower.run_jointly(&[], joint(far, false, 2), &mut || Ok(())).unwrap().is_none());
 }

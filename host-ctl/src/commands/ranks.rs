@@ -6,6 +6,7 @@ use rackqual_shared::wire::peers::MOST_RANKS;
 
 use crate::catalogue::{FABRIC_COPY, NODE_HEALTH};
 use crate::dpu::resolve_with_port;
+use crate::fleet::hostlist::{self, Pattern};
 use crate::plan::Terms;
 use crate::run::Place;
 
@@ -37,15 +38,9 @@ fn slurm_number(name: &str) -> Result<Option<u16>> {
     slurm(name).map(parse).transpose()
 }
 
-/// Of a list such as `gpu[08-11,20]-ib,login`.
-fn first_host(list: &str) -> String {
-    let (mut host, mut rest) = (String::new(), list);
-    while let Some((stem, ranges)) = rest.split_once('[').filter(|(stem, _)| !stem.contains(',')) {
-        let (inside, after) = ranges.split_once(']').unwrap_or((ranges, ""));
-        host.extend([stem].into_iter().chain(inside.split([',', '-']).next()));
-        rest = after;
-    }
-    host + rest.split(',').next().unwrap_or_default()
+fn first_host(list: &str) -> Option<String> {
+    let first = Pattern::parse(hostlist::items(list).next()?).ok();
+    first.filter(|hosts| hosts.count() <= MOST_RANKS)?.names().into_iter().next()
 }
 
 impl Ranks {
@@ -76,7 +71,7 @@ impl Ranks {
             "there are {ranks} ranks; give 2 to {MOST_RANKS}"
         );
         ensure!(rank < ranks, "rank {rank} is not from 0 to {}", ranks - 1);
-        let named = self.leader.clone().or_else(|| Some(first_host(&slurm("STEP_NODELIST")?)));
+        let named = self.leader.clone().or_else(|| first_host(&slurm("STEP_NODELIST")?));
         let leader = resolve_with_port(
             &named.context("rank 0's host is unknown: give --leader")?,
             DEFAULT_PORT,
@@ -95,7 +90,7 @@ mod tests {
             ("gpu[08-11,20]-ib,login", "gpu08-ib"),
             ("r[1,3]n[01-04]", "r1n01"),
         ] {
-            assert_eq!(super::first_host(list), host);
+            assert_eq!(super::first_host(list).unwrap(), host);
         }
     }
 }
