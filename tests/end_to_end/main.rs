@@ -22,6 +22,7 @@ mod peers;
 mod plans;
 mod reports;
 mod selftest;
+mod sites;
 mod stopping;
 mod support;
 mod traffic;

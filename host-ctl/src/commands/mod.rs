@@ -5,8 +5,11 @@ mod bandwidth;
 mod baseline;
 mod bundle;
 mod fleet;
+mod forwarded;
+mod hook;
 mod import;
 mod list;
+mod manual;
 mod ranks;
 mod report;
 mod run;
@@ -50,6 +53,16 @@ pub enum Command {
     Import(import::Source),
     /// Enrol, question and revoke the agents on DPUs
     Agent(agent::Arguments),
+    /// Check this node for Slurm, NHC or node-problem-detector, with the exit status that each needs
+    Hook(hook::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man {
+        /// Write a page for every command in this folder instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<std::path::PathBuf>,
+    },
     #[command(hide = true)]
     Worker(worker::Arguments),
     #[command(hide = true)]
@@ -68,7 +81,10 @@ impl Command {
         if stands_in && words.get(1).is_none_or(|word| word != "worker") {
             words.insert(1, "bandwidth".into());
         }
-        Self::parse_from(words)
+        Self::try_parse_from(words).unwrap_or_else(|error| match hook::misused(&error) {
+            Some(status) => std::process::exit(status.into()),
+            None => error.exit(),
+        })
     }
 
     pub fn execute(self) -> anyhow::Result<u8> {
@@ -84,6 +100,9 @@ impl Command {
             Self::Bundle(arguments) => bundle::execute(&arguments),
             Self::Import(source) => import::execute(source),
             Self::Agent(arguments) => agent::execute(arguments),
+            Self::Hook(arguments) => Ok(hook::execute(&arguments)),
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Man { out } => manual::man(out.as_deref()),
             Self::Worker(arguments) => worker::execute(arguments),
             Self::OwnAgent { controller, worker } => {
                 rackqual_agent::serve_parent(controller, worker).map(|()| 0)
