@@ -4,6 +4,19 @@ use std::process::Command;
 
 use super::*;
 
+/// Opens all that is folded, and makes each choice in turn.
+const USE_EVERY_CONTROL: &str = r#"<script>
+const use = () => {
+  document.querySelectorAll("summary").forEach((summary) => summary.parentNode.open || summary.click());
+  for (const option of document.querySelectorAll("option")) {
+    option.selected = true;
+    option.parentNode.dispatchEvent(new Event("change"));
+  }
+};
+new MutationObserver(use).observe(document.querySelector("main"), { childList: true });
+use();
+</script>"#;
+
 /// What the page's script drew, with nothing to be reached but the file.
 struct Drawn(String);
 
@@ -114,6 +127,12 @@ fn in_chromium_links_lead_from_the_fleet_to_the_part() {
         "class=\"own\"",
         "Fleet median",
     ]);
+
+    let page = fs::read_to_string(site.path("page.html")).unwrap();
+    site.write("page.html", page.replace("Content-Security-Policy", "none") + USE_EVERY_CONTROL);
+    Drawn::open(&site, "").shows(&["What was seen", "<h3>gpu.latency</h3>"]);
+    Drawn::open(&site, "#node=n1")
+        .shows(&["Mean of a dependent load from a peer", "memory_covered"]);
 
     site.call("report fleet/n2.jsonl --format html --output page.html");
     let alone = Drawn::open(&site, "");
