@@ -1,3 +1,4 @@
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -36,7 +37,8 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
         roster: inventory.as_deref().map(Roster::from_inventory).transpose()?,
         keep: presentation.needs(),
     };
-    let report = gather(paths, &options)?;
+    // Freeing a large fleet piece by piece would only hold up the exit.
+    let report = ManuallyDrop::new(gather(paths, &options)?);
     let damaged = report.fleet.iter().flat_map(|fleet| &fleet.damaged);
     for damage in damaged.filter(|_| !presentation.is_for_the_screen()) {
         note(format_args!("rackqual: {}", damage.error));
