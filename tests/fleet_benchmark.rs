@@ -1,4 +1,4 @@
-//! Reports on a simulated fleet. Prints the tables of docs/reports.md.
+//! Reports on a simulated fleet. Prints the tables of docs/performance.md.
 
 #[allow(dead_code, reason = "it shares the other benchmarks' helpers")]
 mod bench;
@@ -268,7 +268,8 @@ impl Arguments {
             let profile = tempfile::tempdir()?;
             let dom = time(
                 Command::new(chromium)
-                    .args(["--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"])
+                    .args(["--headless", "--disable-gpu", "--dump-dom"])
+                    .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
                     .args([
                         "--disable-background-networking",
                         "--host-resolver-rules=MAP * ~NOTFOUND",

@@ -23,7 +23,8 @@ struct Drawn(String);
 impl Drawn {
     fn open(site: &Site, fragment: &str) -> Self {
         let output = Command::new("chromium")
-            .args(["--headless", "--no-sandbox", "--disable-gpu", "--enable-logging=stderr"])
+            .args(["--headless", "--disable-gpu", "--enable-logging=stderr"])
+            .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
             .args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"])
             .args(["--virtual-time-budget=60000", "--dump-dom"])
             .arg(format!("--user-data-dir={}", site.path("chromium").display()))
