@@ -165,7 +165,10 @@ impl Arguments {
             "| `stress_hbm_rate` | {:.0} GB/s |",
             metric(&standard, "stress_hbm_rate", "value")? / 1e9
         )?;
+        Ok(())
+    }
 
+    fn beside_gpu_burn(&self, out: &mut impl Write) -> Result<()> {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..self.runs {
             ours.push(power(&mut self.run(tempfile::tempdir()?.path(), "--check gpu.stress"))?);
@@ -331,6 +334,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let out = &mut std::io::stdout().lock();
     if arguments.gpu {
+        arguments.beside_gpu_burn(out)?;
         arguments.on_the_gpu(out)?;
     }
     header(out, &["Result (simulated)", "rackqual"])?;

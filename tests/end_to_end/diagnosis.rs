@@ -50,6 +50,17 @@ fn replays_explain_a_slow_link_and_stalls_are_a_warning() {
 }
 
 #[test]
+fn a_link_that_is_at_times_fast_is_not_blamed_for_a_busy_host() {
+    let busy = "--check gpu.host-copy --gpu 3 --seed 1 --fault host-busy@gpu3";
+    let report = simulate(busy).report("inconclusive");
+    assert_eq!(report.blames(), ["link-unsteady@gpu3"]);
+    assert!(report.message("link-unsteady").contains("but one sample was"));
+    for more in ["--fault slow-link@gpu3", "--set limits.host_to_device_memcpy_ce=50%"] {
+        assert_eq!(simulate(&format!("{busy} {more}")).report("fail").blames(), ["link-slow@gpu3"]);
+    }
+}
+
+#[test]
 fn slow_compute_is_found_by_its_peers_and_told_from_a_power_limit() {
     assert!(message_of("slow-compute", "fail", "slow-compute").contains("of its peers'"));
     assert!(message_of("power-capped", "inconclusive", "slow-by-configuration").contains("350 W"));

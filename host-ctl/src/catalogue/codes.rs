@@ -192,6 +192,8 @@ codes! {
         "Free a CPU on the receiver, stop other traffic to its port, or lower net.send.rate."
     SlowByConfiguration "slow-by-configuration" Inconclusive "A figure is below its limit, and a setting explains it"
         "Mend the setting that the message names, and run again. Replace nothing yet."
+    LinkUnsteady "link-unsteady" Inconclusive "Copies to or from the host are below their floor, though some ran at a healthy rate"
+        "Stop other load on the host's memory, other virtual machines' too, and run again. If there is none, reseat the card."
     HealthUnread "health-unread" Inconclusive "NVML gave none of a GPU's health signals"
         "Make NVML available: in a container, add the utility driver capability."
     PeerThroughHost "peer-through-host" Inconclusive "GPUs with NVLink cannot reach each other, so their traffic goes through the host"

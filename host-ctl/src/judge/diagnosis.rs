@@ -44,14 +44,15 @@ const CAUSES: [(Code, &[Code]); 15] = [
     (ComputeFading, &[SlowCompute]),
     (NvlinkDown, &[NvlinkSlow, PeerSlow, PeerThroughHost, NoPeerAccess, NvlinkErrors]),
     (PeerThroughHost, &[NoPeerAccess]),
-    (LinkNarrow, &[LinkSlow, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
-    (LinkDowngraded, &[LinkSlow, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
-    (PcieReplays, &[LinkSlow, PeerSlow, PcieCorrected, LinkStalls]),
+    (LinkNarrow, &[LinkSlow, LinkUnsteady, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
+    (LinkDowngraded, &[LinkSlow, LinkUnsteady, PeerSlow, PcieReplays, PcieCorrected, LinkStalls]),
+    (PcieReplays, &[LinkSlow, LinkUnsteady, PeerSlow, PcieCorrected, LinkStalls]),
     (LinkSlow, &[LinkStalls, PeerSlow]),
 ];
 
 /// A setting, and the symptom that it explains without any fault in the hardware.
-const SETTINGS: [(Code, Code); 2] = [(NumaRemote, LinkSlow), (PowerLimitLow, SlowCompute)];
+const SETTINGS: [(Code, Code); 3] =
+    [(NumaRemote, LinkSlow), (NumaRemote, LinkUnsteady), (PowerLimitLow, SlowCompute)];
 
 /// A finding, with the device whose check made it.
 type Exhibit<'a> = (&'a str, &'a mut Finding);

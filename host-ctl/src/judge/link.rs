@@ -3,7 +3,7 @@
 use rackqual_shared::wire::{Link, Observation, Placement};
 
 use super::Case;
-use crate::catalogue::Code;
+use crate::catalogue::{Code, Rule};
 use crate::report::{Finding, HostBufferReport, JudgedMetric, Layer, LinkReport};
 use crate::run::share_host_path;
 use crate::units::Unit;
@@ -13,6 +13,9 @@ const LOCAL_SHARE: f64 = 0.9;
 
 /// A sample below this share of the median is a stall.
 const STALL_SHARE: f64 = 0.25;
+
+/// A sample this many times its floor, 70% of the link one way, shows that the link is able.
+const ABLE: f64 = 1.4;
 
 pub fn is_degraded(code: Code) -> bool {
     matches!(code, Code::LinkNarrow | Code::LinkDowngraded)
@@ -39,6 +42,15 @@ pub fn peak(case: Case) -> Option<f64> {
 pub fn sharers(case: Case) -> usize {
     let shares = |node| share_host_path(node, case.gpu().and_then(|gpu| gpu.numa_node));
     case.history.selected().filter(|gpu| shares(gpu.info.numa_node)).count()
+}
+
+/// The best sample of a figure that missed its floor, if the link itself cannot be what held it back.
+pub fn able_sample(case: Case, metric: &JudgedMetric) -> Option<f64> {
+    let Rule::Link { contended, .. } = case.rule(metric) else { return None };
+    let floor = metric.limit.as_ref().filter(|limit| limit.layer == Layer::Derived)?.value;
+    // Of GPUs that share a path, the last to finish has it to itself.
+    let is_alone = !contended || sharers(case) == 1;
+    Some(metric.spread?.max).filter(|&best| is_alone && best >= floor * ABLE)
 }
 
 pub fn judge(

@@ -173,8 +173,10 @@ fn limit(case: Case, metric: &'static Metric, peak: Option<f64>) -> Option<Appli
 pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
     let mut groups: BTreeMap<Code, Vec<&JudgedMetric>> = BTreeMap::new();
     let mut slow_units = Vec::new();
+    let is_unsteady = missed(metrics).all(|metric| link::able_sample(case, metric).is_some());
     for metric in missed(metrics) {
         let code = match case.rule(metric) {
+            Rule::Link { .. } if is_unsteady => Code::LinkUnsteady,
             Rule::Link { .. } => Code::LinkSlow,
             Rule::Memory { .. } => Code::HbmSlow,
             Rule::Coverage { shortfall, .. } | Rule::Peers { shortfall, .. } => shortfall,
@@ -206,6 +208,9 @@ pub fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
         let mut message = format!("{} ({})", against(first, first.value, limit), limit.source);
         if let tries @ 2.. = attempts(case, first.name).count() {
             message += &format!(", at best in {tries} tries");
+        }
+        if let Some(best) = link::able_sample(case, first).filter(|_| is_unsteady) {
+            message += &format!(", but one sample was {}", first.unit.show(best));
         }
         if case.check.id == NODE_HEALTH {
             let blamed = health::blame(case, code, &group, &message);

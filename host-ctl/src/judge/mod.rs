@@ -28,9 +28,10 @@ use crate::plan::Expect;
 use crate::report::{CheckResult, Finding, JudgedMetric, MetricStatus, NodeReport, Verdict};
 
 /// Findings that a passing disturbance can cause, and that are measured again before they count.
-const DOUBTFUL: [Code; 7] = [
+const DOUBTFUL: [Code; 8] = [
     Code::SlowCompute,
     Code::LinkSlow,
+    Code::LinkUnsteady,
     Code::LinkNarrow,
     Code::LinkDowngraded,
     Code::HbmSlow,

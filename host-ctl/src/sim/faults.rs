@@ -58,6 +58,8 @@ pub enum FaultKind {
     WrongUnderLoad,
     /// One copy in 20 across the host link takes ten times as long (pass, with a warning)
     LinkStalls,
+    /// Other load on the host's memory slows three copies in four to 45% (inconclusive)
+    HostBusy,
     /// Under load it passes 90 °C (fail)
     Overheat,
     /// It loses a quarter of its rate after 3 s of load (fail)

@@ -89,6 +89,7 @@ impl SimulatedGpu {
         let delays = [
             (self.has(FaultKind::PcieReplays), 1.0 / 0.55),
             (self.has(FaultKind::LinkStalls) && self.crossings.is_multiple_of(20), 10.0),
+            (self.has(FaultKind::HostBusy) && self.random.random_ratio(3, 4), 1.0 / 0.45),
             // The host has other things to do.
             (self.random.random_ratio(1, 100), 1.6),
         ];
