@@ -159,6 +159,8 @@ impl History {
                     device,
                     attempt,
                     work,
+                    metrics: Vec::new(),
+                    message_rates: Vec::new(),
                     observations: Vec::new(),
                     outcome: None,
                 });
@@ -177,6 +179,8 @@ impl History {
                         .entry((job.check.id, job.device.clone()))
                         .or_default()
                         .add(&samples),
+                    Observation::Metric(metric) => job.metrics.push(metric),
+                    Observation::MessageRate(rate) => job.message_rates.push(rate),
                     other => job.observations.push(other),
                 }
             }

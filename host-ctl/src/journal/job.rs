@@ -1,6 +1,7 @@
 //! One job, and what came of it.
 
-use rackqual_shared::wire::{Failure, FailureKind, Observation, UnitTrouble, Work};
+use rackqual_shared::wire::net::MessageRate;
+use rackqual_shared::wire::{Failure, FailureKind, Metric, Observation, UnitTrouble, Work};
 
 use crate::catalogue::Check;
 use crate::catalogue::peers::ROUNDS;
@@ -15,6 +16,9 @@ pub struct JobHistory {
     pub at: f64,
     /// How many times the run had been resumed.
     pub sitting: usize,
+    pub metrics: Vec<Metric>,
+    pub message_rates: Vec<MessageRate>,
+    /// All else. Each takes kilobytes, which is why the two commonest kinds are kept apart.
     pub observations: Vec<Observation>,
     pub outcome: Option<Result<(), Failure>>,
 }
@@ -63,10 +67,7 @@ impl JobHistory {
 
     /// For a crew's job that went through all its tests.
     pub fn rounds(&self) -> Option<f64> {
-        match self.observations.last()? {
-            Observation::Metric(metric) if metric.name == ROUNDS => Some(metric.value),
-            _ => None,
-        }
+        self.metrics.last().filter(|metric| metric.name == ROUNDS).map(|metric| metric.value)
     }
 
     pub fn ended_well(&self) -> bool {

@@ -18,7 +18,7 @@ pub fn read(path: &Path) -> Result<History> {
 
 /// Also gives the length of the journal without any torn last line.
 pub fn read_from(file: &File, path: &Path) -> Result<(History, u64)> {
-    let mut file = BufReader::new(file);
+    let mut file = BufReader::with_capacity(64 << 10, file);
     let (mut history, mut whole) = (None, 0);
     let mut line = Vec::new();
     for number in 1u64.. {

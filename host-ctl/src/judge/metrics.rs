@@ -49,10 +49,8 @@ pub fn judge(case: Case) -> Vec<JudgedMetric> {
 }
 
 fn attempts<'a>(case: Case<'a>, name: &'a str) -> impl Iterator<Item = wire::Metric> {
-    let observed = case.observations().filter_map(move |observation| match observation {
-        Observation::Metric(measured) if measured.name == name => Some(measured.clone()),
-        _ => None,
-    });
+    let observed =
+        case.jobs().flat_map(|job| &job.metrics).filter(move |seen| seen.name == name).cloned();
     let worked_out = health::derived(case, name).or_else(|| load::derived(case, name));
     let worked_out =
         worked_out.map(|value| wire::Metric { name: wire::clip(name), value, spread: None });

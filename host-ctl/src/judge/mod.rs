@@ -249,7 +249,11 @@ impl<'a> Case<'a> {
     }
 
     fn jobs(self) -> impl Iterator<Item = &'a JobHistory> {
-        self.history.jobs_of(self.check.id, self.name())
+        // This runs for every figure of every node, and an address is quicker to compare than a name.
+        let is_own = move |job: &&JobHistory| {
+            std::ptr::eq(job.check, self.check) && job.device == self.name()
+        };
+        self.history.jobs.iter().filter(is_own)
     }
 
     fn observations(self) -> impl Iterator<Item = &'a Observation> {
@@ -376,14 +380,12 @@ impl<'a> Case<'a> {
             NODE_STRESS if !load::saw_it_through(self) => return false,
             _ => {}
         }
-        let chosen = |name: &str| {
-            self.jobs().any(|job| match &job.work {
-                Work::Memory(memory) => {
-                    memory.tests.iter().any(|&test| memory_test_metric(test) == name)
-                }
-                _ => false,
-            })
-        };
+        let tests = self.jobs().flat_map(|job| match &job.work {
+            Work::Memory(memory) => &memory.tests[..],
+            _ => &[],
+        });
+        let tests: Vec<String> = tests.map(|&test| memory_test_metric(test)).collect();
+        let chosen = |name: &str| tests.iter().any(|test| test == name);
         let mut required = self.check.metrics.iter().filter(|metric| match metric.presence {
             Presence::Always => true,
             Presence::WithTma => self.gpu().is_some_and(GpuInfo::has_tma),

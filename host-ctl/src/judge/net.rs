@@ -106,21 +106,25 @@ pub fn safe_rate(history: &History, nic: &str) -> Option<f64> {
 
 /// The best of each shape. A NIC's count only once their target has found every message right.
 pub fn sweep(case: Case) -> Vec<MessageRate> {
-    let (accounts, mut best) = (accounts(case), BTreeMap::new());
-    let counts = |job: &&JobHistory| {
-        case.gpu().is_some() || accounts.get(&job.attempt).is_some_and(|account| account.is_clean())
-    };
-    for observation in case.jobs().filter(counts).flat_map(|job| &job.observations) {
-        if let &Observation::MessageRate(rate) = observation {
-            let known = best
-                .entry((rate.target as u8, rate.blocks, rate.threads, rate.window, rate.bytes))
-                .or_insert(rate);
-            if rate.per_second > known.per_second {
-                *known = rate;
-            }
+    let mut best = BTreeMap::new();
+    for rate in message_rates(case) {
+        let known = best
+            .entry((rate.target as u8, rate.blocks, rate.threads, rate.window, rate.bytes))
+            .or_insert(rate);
+        if rate.per_second > known.per_second {
+            *known = rate;
         }
     }
     best.into_values().collect()
+}
+
+/// Of every attempt that counts.
+fn message_rates(case: Case) -> impl Iterator<Item = MessageRate> {
+    let accounts = accounts(case);
+    let counts = move |job: &&JobHistory| {
+        case.gpu().is_some() || accounts.get(&job.attempt).is_some_and(|account| account.is_clean())
+    };
+    case.jobs().filter(counts).flat_map(|job| &job.message_rates).copied()
 }
 
 pub fn setup<'a>(case: Case<'a>) -> Option<&'a QueueSetup> {
@@ -133,14 +137,16 @@ pub fn setup<'a>(case: Case<'a>) -> Option<&'a QueueSetup> {
 fn from_sweep(case: Case, name: &str) -> Option<f64> {
     let (target, figure) =
         TARGETS.iter().find_map(|&(target, start, _)| Some((target, name.strip_prefix(start)?)))?;
-    let mut rates = sweep(case).into_iter().filter(|rate| rate.target == target);
+    let rates = message_rates(case).filter(|rate| rate.target == target);
     match figure {
         "_rate" => rates.map(|rate| rate.per_second).reduce(f64::max),
         "_bandwidth" => rates.map(|rate| rate.per_second * f64::from(rate.bytes)).reduce(f64::max),
         // A completion is an acknowledgement. A fence is not, so memory has a figure of its own.
-        _ => rates
-            .find(|rate| target == Target::Rdma && [rate.blocks, rate.window] == [1; 2])
+        _ if target == Target::Rdma => sweep(case)
+            .iter()
+            .find(|rate| rate.target == target && [rate.blocks, rate.window] == [1; 2])
             .map(|rate| rate.window_seconds),
+        _ => None,
     }
 }
 

@@ -33,13 +33,13 @@ pub fn outcome(history: &History, test: &Test) -> Outcome {
         history.selected().filter_map(|gpu| history.number_of(&gpu.name)).collect();
     let jobs = || history.jobs.iter().filter(|job| job.check.id == test.check);
     let mut figures: BTreeMap<(u16, u16), f64> = BTreeMap::new();
-    for (gpu, observation) in jobs()
-        .flat_map(|job| job.observations.iter().map(|seen| (history.number_of(&job.device), seen)))
-    {
+    for job in jobs() {
+        let own = job.metrics.iter().rfind(|metric| metric.name == test.name.as_str());
+        let placed = history.number_of(&job.device).zip(own);
+        figures.extend(placed.map(|(gpu, metric)| ((gpu, gpu), metric.value)));
+    }
+    for observation in jobs().flat_map(|job| &job.observations) {
         match observation {
-            Observation::Metric(metric) if metric.name == test.name.as_str() => {
-                figures.extend(gpu.map(|gpu| ((gpu, gpu), metric.value)))
-            }
             Observation::Cells(cells) if cells.name == test.name.as_str() => {
                 figures.extend(
                     cells
