@@ -53,7 +53,7 @@ impl Kind {
         let changes: BTreeMap<String, String> =
             spelt.filter(|(key, _)| !key.starts_with("expect.")).collect();
         let method = match history.jobs.first() {
-            Some(job) if job.work == Work::Imported => "nvbandwidth".into(),
+            Some(job) if *job.work == Work::Imported => "nvbandwidth".into(),
             _ => changes.iter().fold(plan.profile.to_string(), |method, (key, value)| {
                 format!("{method} {key}={value}")
             }),

@@ -94,7 +94,7 @@ fn forget_sound_jobs(jobs: &mut Vec<JobHistory>) {
         if job.check.id == NODE_STRESS {
             turns.entry((&job.device, job.attempt)).or_default().push(job);
             latest.insert(&job.device, job.attempt);
-        } else if job.work == Work::DpuSignals && job.ended_well() && !job.saw_a_fault() {
+        } else if *job.work == Work::DpuSignals && job.ended_well() && !job.saw_a_fault() {
             readings.entry((&job.device, job.sitting)).or_default().push(job.id);
         }
     }

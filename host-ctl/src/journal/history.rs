@@ -143,7 +143,7 @@ impl History {
                     self.jobs_started
                 );
                 ensure!(self.header.plan.checks.contains(&check), "`{check}` is not in the plan");
-                let (check, work) = (known_check(&check)?, job.work);
+                let (check, work) = (known_check(&check)?, Box::new(job.work));
                 ensure!(
                     check.subjects.contains(&self.kind_of(&device)?),
                     "`{}` is no check for `{device}`",

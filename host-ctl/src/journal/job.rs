@@ -11,7 +11,8 @@ pub struct JobHistory {
     pub check: &'static Check,
     pub device: String,
     pub attempt: u32,
-    pub work: Work,
+    /// Boxed, since it takes kilobytes and jobs are searched often.
+    pub work: Box<Work>,
     /// Seconds into the journal, of its last event.
     pub at: f64,
     /// How many times the run had been resumed.

@@ -3,7 +3,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rackqual_shared::wire::Observation;
+use rackqual_shared::wire::{Job, Observation};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -60,7 +60,10 @@ fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<bool> {
         *history = Some(History::new(parse(line)?)?);
         return Ok(true);
     };
-    match parse_observation(line).map_or_else(|| parse::<Line>(line), Ok) {
+    if let Some(outcome) = take_common_line(history, line) {
+        return outcome.map(|()| true);
+    }
+    match parse::<Line>(line) {
         Ok(line) => history.apply(line.at, line.event).map(|()| true),
         // The writer was cut off in the middle of this line.
         Err(_) if !line.ends_with(b"\n") && history.end != Some(None) => Ok(false),
@@ -68,24 +71,45 @@ fn take_line(history: &mut Option<History>, line: &[u8]) -> Result<bool> {
     }
 }
 
-/// Most lines are observations. Read as a `Line`, each would be buffered twice to find its tag.
-fn parse_observation(line: &[u8]) -> Option<Line> {
+/// Most lines are observations and starts. Read as a `Line`, each would be buffered twice to find its tag.
+fn take_common_line(history: &mut History, line: &[u8]) -> Option<Result<()>> {
     #[derive(Deserialize)]
-    #[serde(rename_all = "snake_case")]
-    enum Tag {
-        Observation,
+    enum ObservationTag {
+        #[serde(rename = "observation")]
+        Only,
     }
     #[derive(Deserialize)]
     struct Observed {
         at: f64,
-        event: Tag,
+        event: ObservationTag,
         id: usize,
         observation: Observation,
     }
+    #[derive(Deserialize)]
+    enum StartTag {
+        #[serde(rename = "start")]
+        Only,
+    }
+    #[derive(Deserialize)]
+    struct Started {
+        at: f64,
+        event: StartTag,
+        id: usize,
+        check: String,
+        device: String,
+        attempt: u32,
+        job: Job,
+    }
 
-    let Observed { at, event: Tag::Observation, id, observation } =
-        serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
-    Some(Line { at, event: Event::Observation { id, observation } })
+    let text = str::from_utf8(line).ok()?;
+    if let Ok(Observed { at, event: ObservationTag::Only, id, observation }) =
+        serde_json::from_str(text)
+    {
+        return Some(history.apply(at, Event::Observation { id, observation }));
+    }
+    let Started { at, event: StartTag::Only, id, check, device, attempt, job } =
+        serde_json::from_str(text).ok()?;
+    Some(history.apply(at, Event::Start { id, check, device, attempt, job }))
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T> {

@@ -85,7 +85,7 @@ pub fn against_the_bus(history: &History) -> Vec<Finding> {
 }
 
 fn readings<'a>(case: Case<'a>) -> Vec<&'a JobHistory> {
-    case.jobs().filter(|job| job.work == Work::DpuSignals && job.outcome == Some(Ok(()))).collect()
+    case.jobs().filter(|job| *job.work == Work::DpuSignals && job.outcome == Some(Ok(()))).collect()
 }
 
 pub fn was_read_twice(case: Case) -> bool {
@@ -176,7 +176,7 @@ fn lost_counters(case: Case) -> Option<Finding> {
 
 fn memory_shortfall(case: Case, metrics: &[JudgedMetric]) -> Option<Finding> {
     let tested = metrics.iter().find(|metric| metric.name == "arm_memory_tested")?.value;
-    let asked = case.jobs().find_map(|job| match &job.work {
+    let asked = case.jobs().find_map(|job| match &*job.work {
         Work::ArmMemory(memory) => Some(memory.bytes as f64),
         _ => None,
     })?;

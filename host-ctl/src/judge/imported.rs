@@ -34,7 +34,7 @@ pub fn findings(history: &History, results: &[CheckResult]) -> Vec<Finding> {
         )
     });
     let mut metrics = results.iter().flat_map(|result| &result.metrics).peekable();
-    let unjudged = history.jobs.first().is_some_and(|job| job.work == Work::Imported)
+    let unjudged = history.jobs.first().is_some_and(|job| *job.work == Work::Imported)
         && metrics.peek().is_some()
         && metrics.all(|metric| metric.status == MetricStatus::Unjudged);
     let unjudged = unjudged.then(|| {

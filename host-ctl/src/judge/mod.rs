@@ -280,12 +280,12 @@ impl<'a> Case<'a> {
     }
 
     fn is_imported(self) -> bool {
-        self.jobs().next().is_some_and(|job| job.work == Work::Imported)
+        self.jobs().next().is_some_and(|job| *job.work == Work::Imported)
     }
 
     /// No passing disturbance explains a counter, or a minute of load.
     fn gets_a_second_look(self) -> bool {
-        let is_long = |job: &JobHistory| matches!(&job.work, Work::Stress(stress) if stress.loads.iter().map(|load| load.1).sum::<f64>() >= 60.0);
+        let is_long = |job: &JobHistory| matches!(&*job.work, Work::Stress(stress) if stress.loads.iter().map(|load| load.1).sum::<f64>() >= 60.0);
         ![NODE_HEALTH, NODE_STRESS].contains(&self.check.id)
             && !self.check.needs_a_crew()
             && !self.is_imported()
@@ -380,7 +380,7 @@ impl<'a> Case<'a> {
             NODE_STRESS if !load::saw_it_through(self) => return false,
             _ => {}
         }
-        let tests = self.jobs().flat_map(|job| match &job.work {
+        let tests = self.jobs().flat_map(|job| match &*job.work {
             Work::Memory(memory) => &memory.tests[..],
             _ => &[],
         });

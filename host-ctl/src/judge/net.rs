@@ -65,7 +65,7 @@ fn accounts<'a>(case: Case<'a>) -> BTreeMap<u32, Account<'a>> {
         let jobs = case.jobs().filter(move |job| job.attempt == attempt);
         let (mut job, mut sent, mut tally, mut stopped) = (None, None, None, false);
         for JobHistory { work, observations, .. } in jobs {
-            if let Work::Send(send) = work {
+            if let Work::Send(send) = &**work {
                 job = Some(send);
             }
             for observation in observations {
@@ -79,7 +79,7 @@ fn accounts<'a>(case: Case<'a>) -> BTreeMap<u32, Account<'a>> {
         }
         Some((attempt, Account { job, sent: sent?, tally: tally?, stopped }))
     };
-    let senders = case.jobs().filter(|job| matches!(job.work, Work::Send(_) | Work::Writes(_)));
+    let senders = case.jobs().filter(|job| matches!(*job.work, Work::Send(_) | Work::Writes(_)));
     senders.filter_map(|job| of_attempt(job.attempt)).collect()
 }
 
@@ -261,7 +261,7 @@ pub fn findings(case: Case) -> Vec<Finding> {
     let mut findings = Vec::new();
     for job in case.jobs() {
         let peer = |uuid: &str| case.history.gpus.iter().find(|gpu| gpu.info.uuid == uuid);
-        let peer = if let Work::PeerPuts(_, uuid) = &job.work { peer(uuid) } else { None };
+        let peer = if let Work::PeerPuts(_, uuid) = &*job.work { peer(uuid) } else { None };
         let pair = format!("{}:{}", case.name(), peer.map_or("peer", |peer| &peer.name));
         findings.extend(job.observations.iter().find_map(|observation| match observation {
             Observation::QueueFault(fault) => Some(queue_fault(case, fault)),

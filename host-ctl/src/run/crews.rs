@@ -207,7 +207,7 @@ impl Foreman<'_, '_, '_, '_> {
             .history
             .jobs
             .iter()
-            .filter(|job| job.check.id == check.id && job.work != Work::Wiring);
+            .filter(|job| job.check.id == check.id && *job.work != Work::Wiring);
         let attempt = earlier.map(|job| job.attempt).max().unwrap_or(0).saturating_add(1);
         drop(journal);
         for (lane, job) in jobs {

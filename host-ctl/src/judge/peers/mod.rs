@@ -106,7 +106,7 @@ impl Mesh<'_> {
             paths: self.paths_from(own),
             attempts: case
                 .jobs()
-                .filter(|job| job.work != Work::Wiring)
+                .filter(|job| *job.work != Work::Wiring)
                 .count()
                 .try_into()
                 .unwrap_or(u32::MAX),
