@@ -123,6 +123,7 @@ fn runs_without_out_each_get_a_folder() {
     for _ in 0..2 {
         assert_eq!(site.call("run --simulate --check gpu.queue --gpu 0").status, Some(0));
     }
+    assert_eq!(std::fs::read_dir(site.path("rackqual-results")).unwrap().count(), 2);
     let report = site.call("report rackqual-results --format json").report("pass");
-    assert_eq!(items(&report.0["nodes"]).count(), 2);
+    assert_eq!(items(&report.0["nodes"]).count(), 1);
 }

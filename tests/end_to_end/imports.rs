@@ -70,6 +70,12 @@ fn siblings_show_the_slow_part() {
 }
 
 #[test]
+fn a_bad_host_link_does_not_hide_another_gpus_slow_paths() {
+    let saved = measure("--fault slow-link@gpu3 --fault peer-slow@gpu5");
+    assert_eq!(import(saved, "").report("fail").blames(), ["link-slow@gpu3", "peer-slow@gpu5"]);
+}
+
+#[test]
 fn a_paste_gives_the_clean_files_result() {
     let slow = OLD.replace("26.02", "13.02");
     let results = |contents: &str| import(contents, "--node n1").report("fail").0["results"].take();

@@ -67,7 +67,9 @@ impl<'a> Mesh<'a> {
         mesh.paths = paths.into_iter().filter_map(|(ends, path)| Some((ends, path?))).collect();
         mesh.blame_wrong_words(&wrong);
         mesh.blame_unreachable(unreachable);
-        mesh.tables.iter_mut().for_each(|table| table.set_limits(history));
+        let is_imported = history.header.imported.is_some();
+        let bad_partners = if is_imported { mesh.with_a_bad_host_link().len() } else { 0 };
+        mesh.tables.iter_mut().for_each(|table| table.set_limits(history, bad_partners));
         mesh.blame_slowness();
         mesh
     }

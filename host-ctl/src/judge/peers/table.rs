@@ -115,7 +115,7 @@ impl Table {
         first.total_cmp(&second).then(speed(a).total_cmp(&speed(b)))
     }
 
-    pub fn set_limits(&mut self, history: &History) {
+    pub fn set_limits(&mut self, history: &History, bad_partners: usize) {
         if let Some(own) = history.header.plan.limits.0.get(&self.metric.name) {
             for cell in self.cells.values_mut() {
                 cell.bound = match own.limit {
@@ -149,8 +149,8 @@ impl Table {
             }
         }
         self.compare_like_paths();
-        self.compare_lines(|(row, _)| row);
-        self.compare_lines(|(_, column)| column);
+        self.compare_lines(|(row, _)| row, bad_partners);
+        self.compare_lines(|(_, column)| column, bad_partners);
     }
 
     /// Against the upper quartile, since one bad GPU of four spoils half the cells.
@@ -178,8 +178,9 @@ impl Table {
     }
 
     /// Where paths are unknown, GPUs still have the same mix of them. So each GPU's slowest
-    /// figure is set against the others' slowest, and so on up.
-    fn compare_lines(&mut self, owner: fn(Place) -> u16) {
+    /// figure is set against the others' slowest, and so on up. Each partner with a bad host link
+    /// may have cost a GPU its best path, and so lowers the step that it is held to.
+    fn compare_lines(&mut self, owner: fn(Place) -> u16, bad_partners: usize) {
         let mut lines: BTreeMap<u16, Vec<&mut Cell>> = BTreeMap::new();
         for (&place, cell) in
             self.cells.iter_mut().filter(|(_, cell)| cell.path == Some(Path::UNKNOWN))
@@ -194,7 +195,9 @@ impl Table {
             .filter(|alike| alike.len() >= LEAST_ALIKE)
         {
             for step in 0..alike[0].1.len() {
-                let mut figures: Vec<f64> = alike.iter().map(|(_, line)| line[step].best).collect();
+                let held_to = step.saturating_sub(bad_partners);
+                let mut figures: Vec<f64> =
+                    alike.iter().map(|(_, line)| line[held_to].best).collect();
                 figures.sort_by(f64::total_cmp);
                 let usual = figures[(figures.len() - 1) / 2];
                 let bound = Bound::new(
