@@ -89,7 +89,7 @@ impl SimulatedNode {
         const ACTION: &str = "cannot write the simulated node's files";
         let files = tempfile::tempdir().context(ACTION)?;
         let healthy = Self::new(platform, batch, seed, Vec::new(), files.path());
-        host::write_files(files.path())
+        host::write_files(files.path(), batch)
             .and_then(|()| dpu::write_files(files.path()))
             .and_then(|()| healthy.platform.write_tree(&healthy.root(), batch))
             .context(ACTION)?;

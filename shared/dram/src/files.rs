@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Far more CPUs or nodes than Linux supports, so that a bad list cannot exhaust memory.
-const MOST_IDS: u32 = 1 << 16;
+pub use rackqual_shared::linux::cpus::id_list;
 
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
     // A mount point or a label need not be UTF-8.
@@ -29,20 +28,6 @@ pub fn meminfo_bytes(text: &str, key: &str) -> Option<u64> {
     count(text, key)?.checked_mul(1024)
 }
 
-/// A list such as `0-3,8`.
-pub fn id_list(text: &str) -> Option<Vec<u32>> {
-    let mut ids = Vec::new();
-    for range in text.split(',').filter(|range| !range.is_empty()) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-        if last >= MOST_IDS || ids.len() >= MOST_IDS as usize {
-            return None;
-        }
-        ids.extend(first..=last);
-    }
-    Some(ids)
-}
-
 /// The entries of `folder` that are named by a prefix, a number and a suffix, in numeric order.
 pub fn numbered(folder: &Path, prefix: &str, suffix: &str) -> Vec<(u32, PathBuf)> {
     let entry = |entry: fs::DirEntry| {
@@ -63,18 +48,4 @@ pub fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
         crate::sim::write(&root.path().join(path), text).unwrap();
     }
     root
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lists_are_expanded_and_bad_ones_are_unknown() {
-        assert_eq!(id_list("0-2,8"), Some(vec![0, 1, 2, 8]));
-        assert_eq!(id_list(""), Some(vec![]));
-        for bad in ["0-4294967295", "a", "1-", "-1"] {
-            assert_eq!(id_list(bad), None, "{bad}");
-        }
-    }
 }

@@ -7,10 +7,11 @@ use std::{fs, io};
 use crate::{Fault, Step, files};
 
 pub const NODES: u32 = 2;
+pub const CPUS: u32 = 32;
 pub const DIMMS: u32 = 8;
 pub const DIMM_BYTES: u64 = 64 << 30;
 
-const CPUS_PER_NODE: u32 = 2;
+const CPUS_PER_NODE: u32 = CPUS / NODES;
 const DIMMS_PER_NODE: u32 = DIMMS / NODES;
 
 /// Writes the machine's files under `root`. They claim hundreds of gigabytes, so a test of this
@@ -20,7 +21,7 @@ pub fn write_tree(root: &Path) -> io::Result<()> {
     let free = total / 16 * 15;
     let meminfo = format!("MemTotal: {total} kB\nMemFree: {free} kB\nMemAvailable: {free} kB");
     write(&root.join("proc/meminfo"), &meminfo)?;
-    let (last_cpu, last_node) = (NODES * CPUS_PER_NODE - 1, NODES - 1);
+    let (last_cpu, last_node) = (CPUS - 1, NODES - 1);
     let status = format!("Cpus_allowed_list:\t0-{last_cpu}\nMems_allowed_list:\t0-{last_node}");
     write(&root.join("proc/self/status"), &status)?;
     write(&root.join("proc/self/oom_score_adj"), "0")?;
@@ -36,11 +37,9 @@ fn write_node(root: &Path, node: u32, machine_total: u64, machine_free: u64) -> 
     let meminfo = format!("Node {node} MemTotal: {total} kB\nNode {node} MemFree: {free} kB");
     let folder = system.join(format!("node/node{node}"));
     write_all(&folder, &[("cpulist", &cpulist), ("meminfo", &meminfo)])?;
-    for cpu in cpus {
-        // The cache is tiny, so that a test of a few megabytes exceeds it.
-        let cache = [("level", "3"), ("size", "128K"), ("shared_cpu_list", &cpulist)];
-        write_all(&system.join(format!("cpu/cpu{cpu}/cache/index3")), &cache)?;
-    }
+    // The cache is tiny, so that a test of a few megabytes exceeds it.
+    let cache = [("level", "3"), ("size", "128K"), ("shared_cpu_list", &cpulist)];
+    write_all(&system.join(format!("cpu/cpu{}/cache/index3", cpus.start)), &cache)?;
     let counters = ["ce_count", "ue_count", "ce_noinfo_count", "ue_noinfo_count"];
     write_all(&controller_folder(root, node), &counters.map(|counter| (counter, "0")))
 }

@@ -46,7 +46,7 @@ fn sound_memory_gives_rates_for_each_node() {
     let outcome = run(&Machine::simulated(tree().path()));
     let nodes: Vec<_> =
         outcome.nodes.iter().map(|node| (node.node, node.bytes, node.threads)).collect();
-    assert_eq!(nodes, [(Some(0), BYTES / 2, 2), (Some(1), BYTES / 2, 2)]);
+    assert_eq!(nodes, [(Some(0), BYTES / 2, 16), (Some(1), BYTES / 2, 16)]);
     assert!(
         outcome.nodes.iter().all(|node| !node.pinned && node.placement == Placement::Unconfirmed)
     );

@@ -1,5 +1,8 @@
 //! What Linux says of a machine's hardware, read in the same way by controllers and agents.
 
+pub mod cpus;
+pub mod dimms;
+pub mod disks;
 pub mod kmsg;
 pub mod nvidia;
 pub mod rdma;

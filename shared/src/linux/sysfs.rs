@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::cpus::id_list;
 use super::trace;
 use crate::wire::{Link, Port, Sign, clip};
 
@@ -132,12 +133,8 @@ impl Sysfs {
 
     pub fn node_cpus(&self, node: u32) -> Option<Vec<usize>> {
         let list = read(&self.0.join(format!("devices/system/node/node{node}/cpulist")))?;
-        let mut cpus = Vec::new();
-        for range in list.split(',') {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
-        }
-        Some(cpus)
+        let cpus = id_list(&list).filter(|cpus| !cpus.is_empty())?;
+        Some(cpus.into_iter().map(|cpu| cpu as usize).collect())
     }
 
     pub fn last_level_cache_bytes(&self) -> Option<u64> {
@@ -209,13 +206,22 @@ pub fn main_node(numa_maps: &str, address: usize) -> Option<(u32, f64)> {
     (total > 0).then(|| (node, pages as f64 / total as f64))
 }
 
+/// A machine with only these files, by path from its root.
+#[cfg(test)]
+pub(super) fn tree(files: &[(&str, &str)]) -> (tempfile::TempDir, Sysfs) {
+    let root = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(path, text)| tests::write(root.path().join(path), text));
+    let sysfs = Sysfs(root.path().join("sys"));
+    (root, sysfs)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const GPU: &str = "0000:19:00.0";
 
-    fn write(path: PathBuf, text: &str) {
+    pub fn write(path: PathBuf, text: &str) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, format!("{text}\n")).unwrap();
     }

@@ -19,6 +19,7 @@ use rackqual_shared::wire::{GpuInfo, clip};
 pub use self::answers::Moment;
 pub use self::network::NO_RATE;
 use self::published::{BOARDS, Board, C2C_MEGABYTES, Nvlink, Ports};
+pub(crate) use self::tree::Tree;
 use crate::MOST_GPUS;
 
 /// A recording of eight GPUs takes about 200 KB.

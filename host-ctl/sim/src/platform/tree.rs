@@ -21,7 +21,7 @@ pub(super) const AER_FILES: [(&str, &str); 3] = [
 
 /// Both by path from the root.
 #[derive(Default)]
-pub(super) struct Tree {
+pub(crate) struct Tree {
     pub files: BTreeMap<String, String>,
     pub links: BTreeMap<String, String>,
 }
@@ -58,6 +58,15 @@ impl Tree {
         let folder = self.add_device(parent, address, &AER_FILES);
         self.add_link(&folder, now, best);
         folder
+    }
+
+    pub fn write(&self, root: &Path) -> io::Result<()> {
+        self.files
+            .iter()
+            .try_for_each(|(path, text)| Platform::write_file(&root.join(path), text))?;
+        self.links.iter().try_for_each(|(path, target)| {
+            make_parent(&root.join(path)).and_then(|()| symlink(root.join(target), root.join(path)))
+        })
     }
 
     fn add_gpu(&mut self, board: &Board, number: usize) {
@@ -134,10 +143,7 @@ impl Platform {
             Some(it) => Tree { files: it.files.clone(), links: it.links.clone() },
             None => Tree::of(&self.board, batch),
         };
-        tree.files.iter().try_for_each(|(path, text)| Self::write_file(&root.join(path), text))?;
-        Self::write_file(&root.join("proc/loadavg"), "0.05 0.03 0.01 1/900 4242")?;
-        tree.links.iter().try_for_each(|(path, target)| {
-            make_parent(&root.join(path)).and_then(|()| symlink(root.join(target), root.join(path)))
-        })
+        tree.write(root)?;
+        Self::write_file(&root.join("proc/loadavg"), "0.05 0.03 0.01 1/900 4242")
     }
 }

@@ -1,7 +1,10 @@
-//! The simulated host's memory: the real test on real bytes, under a written procfs and sysfs.
+//! The simulated host: the real tests on real bytes, under a written procfs and sysfs.
 
-use std::io;
+mod smbios;
+mod tree;
+
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rackqual_dram::Machine;
 use rackqual_dram::sim::{FlippedBits, write_tree};
@@ -13,8 +16,14 @@ pub(crate) fn root(files: &Path) -> PathBuf {
     files.join("host")
 }
 
-pub fn write_files(files: &Path) -> io::Result<()> {
-    write_tree(&root(files))
+/// `batch` makes its serial numbers its own.
+pub fn write_files(files: &Path, batch: u32) -> io::Result<()> {
+    let root = root(files);
+    write_tree(&root)?;
+    tree::of(batch).write(&root)?;
+    let tables = root.join("sys/firmware/dmi/tables");
+    fs::create_dir_all(&tables)?;
+    fs::write(tables.join("DMI"), smbios::table(batch, &[]))
 }
 
 pub fn dram(files: &Path, faults: &[Fault]) -> Machine {
