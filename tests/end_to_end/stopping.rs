@@ -10,7 +10,7 @@ use crate::support::*;
 
 /// Shared with the GPU suite, which passes no `--simulate`.
 pub fn assert_a_signal_leaves_no_worker_and_no_pass(flags: &str, gpus: usize) {
-    for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::KILL] {
         let site = Site::new();
         let run = site.start_long_run(&format!("--check gpu.memory {flags}"), gpus);
         let workers = run.workers();
@@ -55,6 +55,18 @@ pub fn assert_a_lost_worker_is_replaced(flags: &str) {
 #[test]
 fn a_signal_leaves_no_worker_and_no_pass() {
     assert_a_signal_leaves_no_worker_and_no_pass("--simulate", 8);
+}
+
+#[test]
+fn under_nohup_a_hangup_means_nothing() {
+    let site = Site::new();
+    let line = "run --simulate --gpu 0 --check gpu.memory --format json --node n1 --out out \
+        --set gpu.memory.tests=bit-fade --set gpu.memory.fade=1s";
+    let mut nohup = site.command_of("nohup".as_ref(), "");
+    let run = Running(nohup.arg(program()).args(line.split_whitespace()).spawn().unwrap());
+    wait_until("the run starts", || site.journal().contains(r#""event":"start""#));
+    run.signal(Signal::HUP);
+    run.finish().report("pass");
 }
 
 #[test]

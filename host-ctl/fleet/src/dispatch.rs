@@ -1,7 +1,7 @@
 //! One srun a node, so that none waits for another and the loss of one costs no other.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,17 +12,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use humantime::format_duration;
-use indicatif::{ProgressBar, ProgressStyle};
-use rackqual_model::output::note;
 use rackqual_model::results::Verdict;
 use rackqual_model::stop::Stop;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::relay::{self, Inbox, Message};
+use super::scoreboard::Scoreboard;
 
 /// Also the time between submissions, which spares the controller a burst.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
-const LOGGED_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Submission {
     pub node: String,
@@ -63,10 +61,10 @@ pub struct Dispatch<'a> {
     pub stop: Stop,
 }
 
-#[derive(Default)]
-struct Heard {
-    last: Option<Instant>,
-    exit: Option<u8>,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Heard {
+    pub last: Option<Instant>,
+    pub exit: Option<u8>,
 }
 
 struct Job {
@@ -78,7 +76,7 @@ struct Job {
     listener: JoinHandle<Result<()>>,
 }
 
-fn lock(heard: &Mutex<Heard>) -> MutexGuard<'_, Heard> {
+pub(crate) fn lock(heard: &Mutex<Heard>) -> MutexGuard<'_, Heard> {
     heard.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -86,15 +84,7 @@ impl Dispatch<'_> {
     pub fn execute(&self, submissions: Vec<Submission>) {
         relay::allow_many_files();
         let (total, mut queue) = (submissions.len(), submissions.into_iter());
-        let style = ProgressStyle::with_template("{bar:30.cyan/dim} {elapsed} {wide_msg}");
-        let bar = ProgressBar::new(total as u64)
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let done = |node: &str, outcome: &str| {
-            bar.inc(1);
-            let line = format!("[{}/{total}] {node}: {outcome}", bar.position());
-            bar.suspend(|| note(line));
-        };
-        let (mut jobs, mut ending, mut logged) = (Vec::new(), Vec::new(), Instant::now());
+        let (mut board, mut jobs, mut ending) = (Scoreboard::new(total), Vec::new(), Vec::new());
         while !jobs.is_empty() || queue.len() > 0 && self.stop.reason().is_none() {
             if jobs.len() < self.parallel
                 && self.stop.reason().is_none()
@@ -102,7 +92,7 @@ impl Dispatch<'_> {
             {
                 match self.submit(&submission) {
                     Ok(job) => jobs.push(job),
-                    Err(error) => done(&submission.node, &format!("not started: {error:#}")),
+                    Err(error) => board.done(&submission.node, &format!("not started: {error:#}")),
                 }
             }
             for mut job in std::mem::take(&mut jobs) {
@@ -112,11 +102,11 @@ impl Dispatch<'_> {
                 }
                 if job.listener.is_finished() {
                     let (node, outcome, srun) = job.finish();
-                    done(&node, &outcome);
+                    board.done(&node, &outcome);
                     ending.push(srun);
                 } else if let Some(reason) = self.reason_to_give_up(&job) {
                     let _already_gone = kill_process(Pid::from_child(&job.srun), Signal::TERM);
-                    done(&job.node, &reason);
+                    board.done(&job.node, &reason);
                     ending.push(job.srun);
                 } else {
                     jobs.push(job);
@@ -125,17 +115,9 @@ impl Dispatch<'_> {
             // The srun of a dead node takes half a minute to give up, and nothing waits for that.
             ending.retain_mut(|srun| matches!(srun.try_wait(), Ok(None)));
             let running = jobs.iter().filter(|job| lock(&job.heard).last.is_some()).count();
-            let queued = jobs.len() - running + queue.len();
-            let counts =
-                format!("{} of {total} done, {running} running, {queued} queued", bar.position());
-            if bar.is_hidden() && logged.elapsed() > LOGGED_EVERY {
-                note(&counts);
-                logged = Instant::now();
-            }
-            bar.set_message(counts);
+            board.show(running, jobs.len() - running + queue.len());
             thread::sleep(TICK);
         }
-        bar.finish_and_clear();
     }
 
     fn reason_to_give_up(&self, job: &Job) -> Option<String> {
@@ -185,7 +167,7 @@ fn listen(
             continue;
         };
         match (message, &mut inbox) {
-            (Message::Alive, _) => {}
+            (Message::Alive | Message::Lacks, _) => {}
             (Message::Journal(line), Some(inbox)) => inbox.add(line)?,
             (Message::Journal(header), None) => {
                 inbox = Some(Inbox::open([folder.into()], node, header)?)
@@ -203,12 +185,9 @@ impl Job {
         self.srun.stdin.take();
         let stored = self.listener.join();
         let Heard { last, exit } = *lock(&self.heard);
-        let verdict = [Verdict::Pass, Verdict::Inconclusive, Verdict::Fail]
-            .into_iter()
-            .find(|verdict| Some(verdict.exit_status()) == exit);
-        let outcome = match (stored, verdict) {
+        let outcome = match (stored, exit.and_then(verdict_of)) {
             (Ok(Err(error)), _) => format!("lost: {error:#}"),
-            (_, Some(verdict)) => format!("{verdict:?}").to_lowercase(),
+            (_, Some(verdict)) => verdict,
             _ if last.is_some() && exit.is_none() => format!("lost: {}", complaint_in(&self.log)),
             _ => format!("not started: {}", complaint_in(&self.log)),
         };
@@ -216,9 +195,21 @@ impl Job {
     }
 }
 
-/// The first complaint names the cause, and later ones only its effects.
+/// The word for a run's exit status, if that is a verdict.
+pub(crate) fn verdict_of(status: u8) -> Option<String> {
+    let mut all = [Verdict::Pass, Verdict::Inconclusive, Verdict::Fail].into_iter();
+    Some(all.find(|verdict| verdict.exit_status() == status)?.name().into())
+}
+
 pub(crate) fn complaint_in(log: &Path) -> String {
-    let lines = File::open(log).into_iter().flat_map(relay::lines).map_while(Result::ok);
+    complaint_after(log, 0)
+}
+
+/// The first complaint names the cause, and later ones only its effects.
+pub(crate) fn complaint_after(log: &Path, offset: u64) -> String {
+    let file =
+        File::open(log).and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
+    let lines = file.into_iter().flat_map(relay::lines).map_while(Result::ok);
     let is_complaint = |line: &String| line.starts_with("rackqual: ") || line.contains("error: ");
     let complaint = lines.filter(is_complaint).find(|line| !line.contains("Exited with exit code"));
     let see = format!("see {}", log.display());

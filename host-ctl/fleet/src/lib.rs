@@ -3,11 +3,14 @@
 #![forbid(unsafe_code)]
 
 pub mod bounded;
+pub mod burn_in;
 pub mod dispatch;
 pub mod hostlist;
 mod inventory;
+pub mod ledger;
 pub mod relay;
 mod roster;
+mod scoreboard;
 pub mod slurm;
 pub mod task;
 pub mod text;

@@ -19,6 +19,8 @@ pub enum Message<'a> {
     Alive,
     Journal(&'a str),
     Exit(u8),
+    /// The node has lost the journal of a burn-in, and asks for the copy.
+    Lacks,
 }
 
 impl<'a> Message<'a> {
@@ -27,6 +29,7 @@ impl<'a> Message<'a> {
             Self::Alive => format!("{MARK}{node} alive -\n"),
             Self::Journal(line) => format!("{MARK}{node} journal {line}\n"),
             Self::Exit(status) => format!("{MARK}{node} exit {status}\n"),
+            Self::Lacks => format!("{MARK}{node} lacks -\n"),
         }
     }
 
@@ -37,6 +40,7 @@ impl<'a> Message<'a> {
             ("alive", _) => Self::Alive,
             ("journal", line) => Self::Journal(line),
             ("exit", status) => Self::Exit(status.parse().ok()?),
+            ("lacks", _) => Self::Lacks,
             _ => return None,
         };
         Some((node, message))

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod bundle;
+pub mod checksum;
 mod csv;
 mod figures;
 pub mod fleet;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, Command, FromArgMatches};
 use rackqual_checks::Plan;
 use rackqual_model::plan::{Profile, Setting};
 
-#[derive(Args)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "What to test")]
 pub struct Forwarded {
     /// How thorough to be [default: standard for a fleet, passive for a hook]
@@ -43,6 +43,17 @@ pub struct Forwarded {
 }
 
 impl Forwarded {
+    /// Undoes `resolve`.
+    pub fn from_flags(flags: &[String]) -> Result<Self> {
+        let command = Self::augment_args(Command::new("run").no_binary_name(true));
+        Ok(Self::from_arg_matches(&command.try_get_matches_from(flags)?)?)
+    }
+
+    /// `--simulate` says where to test, and not what.
+    pub fn names_no_test(&self) -> bool {
+        *self == Self { simulate: self.simulate, ..Self::default() }
+    }
+
     /// The plan that the run will make, and all its flags but `--plan`.
     pub fn resolve(&self, usual: Profile) -> Result<(Plan, Vec<String>)> {
         let mut settings = vec![Setting::new("profile", &usual.to_string(), "--profile")];

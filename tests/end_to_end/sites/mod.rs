@@ -9,6 +9,8 @@ mod hosts;
 mod kubernetes;
 mod manual;
 mod slurm;
+mod slurm_burn_in;
+mod slurm_drained;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

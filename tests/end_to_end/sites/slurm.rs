@@ -42,7 +42,7 @@ impl Cluster {
         said.stdout.trim().into()
     }
 
-    fn fleet_run(&self, flags: &str) -> Command {
+    pub fn fleet_run(&self, flags: &str) -> Command {
         let scratch = self.site.path("local");
         let line = format!(
             "fleet run --simulate --out out --format json --scratch {} {flags}",
@@ -51,7 +51,7 @@ impl Cluster {
         self.command(program(), &line)
     }
 
-    fn wait_for_load_on(&self, node: &str) {
+    pub fn wait_for_load_on(&self, node: &str) {
         let journal = self.site.path(&format!("login/out/{node}.jsonl"));
         wait_until("the node is under load", || {
             fs::read_to_string(&journal).is_ok_and(|text| text.contains(r#""event":"start""#))
@@ -65,7 +65,14 @@ impl Cluster {
         assert!(kill.args(["sh", "-c", &format!("kill -KILL {pid}")]).status().unwrap().success());
     }
 
-    fn reason(&self, node: &str) -> String {
+    /// After `cut_power`, and with nothing left on its disk.
+    pub fn restart_empty(&self, number: usize) {
+        let switch = format!("node{number}.on");
+        self.site.write(&switch, "");
+        wait_until("the node starts", || !self.site.path(&switch).exists());
+    }
+
+    pub fn reason(&self, node: &str) -> String {
         self.call("sinfo", &format!("--noheader --nodes={node} --format=%E"))
     }
 
@@ -117,7 +124,8 @@ fn a_faulty_node_and_one_that_dies_are_told_apart_and_only_they_run_again() {
     wait_until("n04 is back", || {
         cluster.call("sinfo", "--noheader --nodes=n04 --format=%T") == "idle"
     });
-    let installed = format!("--rerun --plan plan.toml --program {}", program().display());
+    let installed = format!("--rerun --program {}", program().display());
+    fs::remove_file(cluster.site.path("login/plan.toml")).unwrap();
     let second = finish(&mut cluster.fleet_run(&installed)).report("inconclusive");
     assert_eq!(
         outcomes(&second),

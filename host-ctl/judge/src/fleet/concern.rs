@@ -16,6 +16,10 @@ pub type AsThorough = fn(&Terms, &Terms, &Spec) -> bool;
 /// The code of wrong data has one of these words, whichever check defines it.
 const WRONG_DATA: [&str; 4] = ["miscompare", "misplaced", "corrupt", "wrong-answer"];
 
+pub fn is_of_wrong_data(code: Code) -> bool {
+    code.effect() == Effect::Fail && WRONG_DATA.iter().any(|word| code.name().contains(word))
+}
+
 #[derive(Clone, Copy)]
 pub struct Concern<'a> {
     pub run: &'a Run,
@@ -43,7 +47,7 @@ impl<'a> Concern<'a> {
 
     /// A part that gave wrong data once may give it right a thousand times, and is still bad.
     pub fn is_wrong_data(self) -> bool {
-        self.is_failure() && WRONG_DATA.iter().any(|word| self.finding.code.name().contains(word))
+        is_of_wrong_data(self.finding.code)
     }
 
     pub fn is_waived(self) -> bool {

@@ -12,6 +12,6 @@ mod run;
 pub mod standing;
 pub mod waivers;
 
-pub use concern::AsThorough;
+pub use concern::{AsThorough, is_of_wrong_data};
 pub use figures::{Compared, Figure, Slot};
 pub use run::Run;

@@ -16,10 +16,10 @@ use rackqual_model::journal::History;
 use rackqual_model::observations::COUNTER;
 use rackqual_model::output::{draft_beside, printable};
 use rackqual_model::{journal, waiver};
-use ring::digest::{self, SHA256};
 use serde_json::json;
 
 use crate::Report;
+use crate::checksum::Summing;
 use crate::fleet::judge_alone;
 
 const FORMAT: u32 = 1;
@@ -32,14 +32,6 @@ pub struct Bundle {
     journal: PathBuf,
     /// As much as was judged, since the run may be going on.
     journal_bytes: u64,
-}
-
-struct Summing<R>(R, digest::Context);
-
-impl<R: Read> Read for Summing<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&length| self.1.update(&buffer[..length]))
-    }
 }
 
 /// Before and after the run, for each DPU.
@@ -117,15 +109,13 @@ impl Bundle {
         let mut archive = tar::Builder::new(GzEncoder::new(out, Compression::default()));
         // Gives the file's line of SHA256SUMS.
         let mut add = |name: &str, bytes: u64, contents: &mut dyn Read| {
-            let (mut header, mut contents) = (
-                tar::Header::new_gnu(),
-                Summing(contents.take(bytes), digest::Context::new(&SHA256)),
-            );
+            let (mut header, mut contents) =
+                (tar::Header::new_gnu(), Summing::new(contents.take(bytes)));
             header.set_size(bytes);
             header.set_mode(0o644);
             header.set_mtime(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()));
             archive.append_data(&mut header, format!("{}/{name}", self.name), &mut contents)?;
-            io::Result::Ok(format!("{}  {name}\n", hex::encode(contents.1.finish())))
+            io::Result::Ok(format!("{}  {name}\n", contents.finish()))
         };
         let mut sums = add("ticket.txt", self.ticket.len() as u64, &mut self.ticket.as_bytes())?;
         for (name, text) in &self.pages {

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use rackqual_fleet::FABRIC_ROSTER;
+use rackqual_fleet::{FABRIC_ROSTER, ledger};
 use rackqual_model::output::note;
 use rackqual_model::{journal, waiver};
 use walkdir::{DirEntry, WalkDir};
@@ -106,7 +106,7 @@ impl Found {
             Some(_) if !is_plain => self.refuse(path, "it is not a plain file"),
             Some(_) => self.journals.push(path),
             None if path.ends_with(FABRIC_ROSTER) => self.has_fabric_roster = true,
-            None if is_our_own(&path) => {}
+            None if is_our_own(&path) || ledger::owns(&path) => {}
             None if is_packed && journal::stem(&path.with_extension("")).is_some() => {
                 self.refuse(path, "only gzip is read, so unpack it");
             }

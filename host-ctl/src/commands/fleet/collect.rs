@@ -63,7 +63,7 @@ pub fn execute(Arguments { hosts, out, fabric, presentation }: &Arguments) -> Re
                 None => drop(headless.insert(node.into())),
             },
             Message::Exit(_) => drop(inboxes.remove(node)),
-            Message::Alive => {}
+            Message::Alive | Message::Lacks => {}
         }
     }
     for (nodes, why) in [

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use rackqual_fleet::task::Task;
-use rackqual_fleet::{Expected, Roster, hostlist};
+use rackqual_fleet::{Expected, Roster, burn_in, hostlist};
 use rackqual_model::journal;
 use rackqual_report::fleet::{Gather, gather};
 use rackqual_report::output::{Presentation, print, print_json};
@@ -41,6 +41,19 @@ pub enum Command {
     /// Be this node's agent for `fleet fabric`
     #[command(hide = true)]
     Agent(agent::Arguments),
+    /// Run a burn-in as a batch job, in the folder that its script has made
+    #[command(hide = true)]
+    Keep,
+    /// Connect `fleet run` to the burn-in in a folder of this node
+    #[command(hide = true)]
+    Follow {
+        #[arg(long)]
+        node: String,
+        #[arg(long)]
+        folder: PathBuf,
+        #[arg(long)]
+        remove: Option<PathBuf>,
+    },
     /// Print a folder's journals in the form that `fleet collect` reads
     #[command(hide = true)]
     Relay { dir: PathBuf },
@@ -132,6 +145,11 @@ pub fn execute(command: Command) -> Result<u8> {
         Command::Collect(arguments) => collect::execute(&arguments),
         Command::Relay { dir } => collect::relay(&dir),
         Command::Agent(arguments) => agent::execute(&arguments),
+        Command::Keep => burn_in::keep(stop_on_signals()?),
+        Command::Follow { node, folder, remove } => {
+            let followed = burn_in::follow(&folder, remove.as_deref(), &stop_on_signals()?);
+            followed.map(|()| 0).with_context(|| format!("cannot follow {node}"))
+        }
         Command::Task(TaskArguments { node, scratch, keep, tethered, remove, flags }) => {
             let status = Task { node, scratch, keep, tethered, flags }.execute(&stop_on_signals()?);
             let _nothing_depends_on_it = remove.map(fs::remove_file);

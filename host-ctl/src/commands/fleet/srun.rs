@@ -1,13 +1,14 @@
 //! How this program gets onto a node under Slurm, for each command that starts it there.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use rackqual_checks::Plan;
 use rackqual_fleet::dispatch::Submission;
 use rackqual_fleet::hostlist;
+use rackqual_fleet::ledger::Charter;
 use rackqual_fleet::slurm::Cluster;
 
 use crate::commands::run::random_seed;
@@ -15,18 +16,19 @@ use crate::commands::run::random_seed;
 /// For the checks that come before a burn-in.
 const SPARE_MINUTES: f64 = 60.0;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Slurm")]
 pub struct Srun {
     /// The rackqual that is installed on the nodes [default: Slurm copies this one to each]
     #[arg(long, value_name = "PATH")]
-    program: Option<String>,
-    /// A folder on each node, for that copy and for what it writes there
-    #[arg(long, value_name = "DIR", default_value = "/tmp")]
-    scratch: PathBuf,
-    /// For srun, such as --partition, --reservation or --account. They win over rackqual's
+    pub program: Option<String>,
+    /// A folder on each node, for that copy and for what it writes there [default: /tmp, or
+    /// /var/tmp for a burn-in]
+    #[arg(long, value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
+    /// For srun or sbatch, such as --partition, --reservation or --account. They win over rackqual's
     #[arg(last = true, value_name = "SRUN_FLAGS")]
-    flags: Vec<String>,
+    pub flags: Vec<String>,
 }
 
 /// Slurm must know at least one of the nodes.
@@ -48,8 +50,19 @@ pub fn time_limit(plan: &Plan, waiting_seconds: f64) -> Option<String> {
 }
 
 impl Srun {
+    /// What is not given now is as it was in an earlier run.
+    pub fn or(self, earlier: &Charter) -> Self {
+        Self {
+            program: self.program.or(earlier.program.clone()),
+            scratch: self.scratch.or(earlier.scratch.clone()),
+            flags: if self.flags.is_empty() { earlier.slurm_flags.clone() } else { self.flags },
+        }
+    }
+
     pub fn scratch(&self) -> Result<String> {
-        Ok(std::path::absolute(&self.scratch)?.display().to_string())
+        Ok(std::path::absolute(self.scratch.as_deref().unwrap_or(Path::new("/tmp")))?
+            .display()
+            .to_string())
     }
 
     /// Runs `rackqual fleet COMMAND --node=NODE FLAGS` with the `request` of srun's flags. The command

@@ -1,6 +1,10 @@
 //! What we ask of Slurm, through its commands and never through a shell.
 
+pub mod batch;
+pub mod hold;
+
 use std::collections::HashMap;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -33,7 +37,19 @@ pub struct Cluster {
 }
 
 fn ask(program: &str, arguments: &[&str], limit: Duration) -> Result<String> {
-    let output = bounded::output(Command::new(program).args(arguments), limit);
+    answer_of(Command::new(program).args(arguments), limit)
+}
+
+/// Out of the reach of Ctrl-C, so that we know what became of the request.
+fn undisturbed(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.process_group(0);
+    command
+}
+
+fn answer_of(command: &mut Command, limit: Duration) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = bounded::output(command, limit);
     let Output { status, stdout, stderr } =
         output.with_context(|| format!("cannot run Slurm's {program}"))?;
     let status = status
@@ -43,11 +59,27 @@ fn ask(program: &str, arguments: &[&str], limit: Duration) -> Result<String> {
     Ok(stdout)
 }
 
+/// Slurm puts `[user@time]` after a reason, which may have brackets of its own.
+fn unsigned(reason: &str) -> &str {
+    let is_signature = |&at: &usize| {
+        let word = reason[at + 1..].split(' ').next().unwrap_or_default();
+        word.contains('@') && word.ends_with(']')
+    };
+    let end = reason.match_indices(" [").map(|(at, _)| at).find(is_signature);
+    &reason[..end.unwrap_or(reason.len())]
+}
+
 impl Node {
+    fn show(name: &str, limit: Duration) -> Result<Self> {
+        let shown = ask("scontrol", &["--oneliner", "show", "node", name], limit)?;
+        let found = shown.lines().filter_map(Self::parse).find(|(shown, _)| shown == name);
+        Ok(found.with_context(|| format!("Slurm has no node `{name}`"))?.1)
+    }
+
     /// From a line of `scontrol --oneliner show nodes`.
     fn parse(line: &str) -> Option<(String, Self)> {
         let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
-        let reason = line.split_once(" Reason=").and_then(|(_, rest)| rest.split(" [").next());
+        let reason = line.split_once(" Reason=").map(|(_, rest)| unsigned(rest));
         let gpus = field("Gres=").unwrap_or_default().split(',').filter_map(|gres| {
             gres.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok()
         });
@@ -70,6 +102,16 @@ impl Node {
         format!("{}{}", self.state, reason.unwrap_or_default())
     }
 
+    fn is_set_aside(&self) -> bool {
+        self.reason.is_some() || self.is(&["DOWN", "DRAIN", "FAIL"])
+    }
+
+    /// Its reason, if a drain is all that keeps jobs from it.
+    pub fn drained_for(&self) -> Option<&str> {
+        let has_more = OUT_OF_SERVICE.iter().any(|&state| state != "DRAIN" && self.is(&[state]));
+        self.reason.as_deref().filter(|_| self.is(&["DRAIN"]) && !has_more)
+    }
+
     fn is(&self, states: &[&str]) -> bool {
         self.state.split('+').any(|flag| states.contains(&flag.trim_end_matches('*')))
     }
@@ -90,10 +132,14 @@ impl Cluster {
 
     /// srun's flags for the whole of one node. An error says why no job would start there.
     pub fn request(&self, name: &str) -> Result<Vec<String>, String> {
-        let node = self.nodes.get(name).ok_or("Slurm has no node of this name")?;
-        if node.is(&OUT_OF_SERVICE) {
-            return Err(format!("Slurm has it as {}", node.condition()));
+        match self.nodes.get(name).filter(|node| node.is(&OUT_OF_SERVICE)) {
+            Some(node) => Err(format!("Slurm has it as {}", node.condition())),
+            None => self.request_once_resumed(name),
         }
+    }
+
+    pub fn request_once_resumed(&self, name: &str) -> Result<Vec<String>, String> {
+        let node = self.nodes.get(name).ok_or("Slurm has no node of this name")?;
         let mut flags: Vec<String> = ["--exclusive", "--mem=0"].map(Into::into).into();
         flags.extend(one_task_on(name));
         // --exclusive gives the job every CPU and GPU, but its task only those that are asked for.
@@ -138,10 +184,8 @@ fn one_task_on(name: &str) -> impl Iterator<Item = String> {
 /// Leaves alone a node that is out of service already, or has a reason. Says what it did.
 pub fn drain(name: &str, why: &str, limit: Duration) -> Result<String> {
     let start = Instant::now();
-    let shown = ask("scontrol", &["--oneliner", "show", "node", name], limit)?;
-    let found = shown.lines().filter_map(Node::parse).find(|(shown, _)| shown == name);
-    let (_, node) = found.with_context(|| format!("Slurm has no node `{name}`"))?;
-    if node.reason.is_some() || node.is(&["DOWN", "DRAIN", "FAIL"]) {
+    let node = Node::show(name, limit)?;
+    if node.is_set_aside() {
         return Ok(format!("{name} is left as it is: {}", node.condition()));
     }
     let (node, reason) = (format!("NodeName={name}"), format!("Reason={OUR_REASON} {why}"));
@@ -161,7 +205,7 @@ mod tests {
     fn a_node_is_asked_for_whole_unless_it_is_out_of_service() {
         let lines = [
             "NodeName=a CPUEfctv=108 CPUTot=112 Gres=gpu:h100:6(S:0,1),shard:9,gpu:l4:2 State=MIXED Partitions=slow,main",
-            "NodeName=b CPUTot=8 Gres=(null) State=IDLE+DRAIN Partitions=main Reason=new fan State=IDLE [root@2026-01-01]",
+            "NodeName=b CPUTot=8 Gres=(null) State=IDLE+DRAIN Partitions=main Reason=new fan [2] State=IDLE [root@2026-01-01]",
         ];
         let cluster = Cluster {
             nodes: lines.into_iter().filter_map(Node::parse).collect(),
@@ -171,7 +215,7 @@ mod tests {
         assert!(flags.contains("--nodelist=a --cpus-per-task=108 --gres=gpu:8"), "{flags}");
         assert_eq!(
             cluster.request("b").unwrap_err(),
-            "Slurm has it as IDLE+DRAIN (new fan State=IDLE)"
+            "Slurm has it as IDLE+DRAIN (new fan [2] State=IDLE)"
         );
     }
 }
