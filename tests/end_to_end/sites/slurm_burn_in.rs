@@ -45,7 +45,9 @@ fn no_node_loses_its_run_when_the_login_node_dies() {
     nodes.iter().for_each(|node| cluster.wait_for_load_on(node));
     let sruns = first.workers();
     first.signal(Signal::KILL);
-    sruns.into_iter().for_each(|srun| drop(kill_process(srun, Signal::KILL)));
+    for srun in sruns {
+        let _it_may_have_gone = kill_process(srun, Signal::KILL);
+    }
     first.finish();
     finish(&mut cluster.command(program(), &line)).assert_refused("--resume");
 
@@ -65,7 +67,7 @@ fn no_node_loses_its_run_when_the_login_node_dies() {
 fn it_goes_on_after_a_hangup_a_restart_and_a_stop() {
     let cluster = Cluster::start(Site::new(), &["n1"]);
     let resumes = || cluster.journal("n1").matches(r#""event":"resume""#).count();
-    let first = cluster.spawn(&format!("n1 --resume {BURN_IN} --duration 20min"));
+    let first = cluster.spawn(&format!("n1 --resume {BURN_IN} --duration 24h"));
     cluster.wait_for_load_on("n1");
     assert_has(
         &finish(&mut cluster.fleet_run("--resume")).stderr,
@@ -87,10 +89,14 @@ fn it_goes_on_after_a_hangup_a_restart_and_a_stop() {
     cluster.restart_empty(1);
     cluster.call("scontrol", "update NodeName=n1 State=RESUME");
     wait_until("Slurm requeues the job", || cluster.jobs() == ["n1:PENDING"]);
-    // Slurm would wait two minutes first.
     let job = cluster.call("squeue", "--noheader --format=%i");
-    cluster.call("scontrol", &format!("update JobId={job} StartTime=now"));
-    wait_until("the run is resumed", || resumes() == 1);
+    wait_until("the run is resumed", || {
+        // Slurm would wait two minutes, and two more if it found the node not yet ready.
+        if cluster.jobs() == ["n1:PENDING"] {
+            finish(&mut cluster.command("scontrol", &format!("update JobId={job} StartTime=now")));
+        }
+        resumes() == 1
+    });
 
     second.signal(Signal::INT);
     second.finish().report("inconclusive");

@@ -69,7 +69,7 @@ fn a_kill_lets_no_job_onto_a_drained_node_and_loses_no_reason() {
     cluster.drain_by_hook("n1");
     cluster.drain("n2", "fan");
     let reason = cluster.reason("n1");
-    let flags = format!("--drained {SMALL} --check node.stress --duration 20min");
+    let flags = format!("--drained {SMALL} --check node.stress --duration 24h");
     let running = Running(cluster.fleet_run(&flags).spawn().unwrap());
     cluster.wait_for_load_on("n1");
     running.signal(Signal::KILL);
