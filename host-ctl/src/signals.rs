@@ -10,14 +10,17 @@ use rackqual_model::stop::Stop;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
+pub fn that_stop() -> impl Iterator<Item = i32> {
+    // Under nohup, a lost terminal must go on meaning nothing.
+    [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP))
+}
+
 pub fn stop_on_signals() -> Result<Stop> {
     let stop = Stop::default();
     // A second Ctrl-C skips the orderly stop; the workers die with us.
     let status = Verdict::Inconclusive.exit_status().into();
     flag::register_conditional_shutdown(SIGINT, status, stop.interrupted.clone())?;
-    // Under nohup, a lost terminal must go on meaning nothing.
-    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+    for signal in that_stop() {
         flag::register(signal, stop.interrupted.clone())?;
     }
     // With a handler, a file size limit is an error like a full disk, and not a kill.

@@ -38,3 +38,4 @@ mod sites;
 mod stopping;
 mod support;
 mod traffic;
+mod watch;

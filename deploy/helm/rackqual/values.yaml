@@ -16,10 +16,10 @@ active:
   flags: []
   # The text of a plan file: --set-file active.plan=h100.toml
   plan: ""
-  # All of a node's, so that no other pod has one.
-  gpus: 8
-  # A Job asks for no more GPUs than its node offers when it is installed, or it would never start.
-  # Helm must be allowed to list nodes for this. `helm template` cannot, and leaves the count as it is.
+  # As many as each node offers, so that no other pod has one. A number is the most to ask for.
+  gpus: all
+  # Whether Helm asks the cluster what its nodes offer, for the fabric's Job too. It must be allowed
+  # to list them. `helm template` never asks.
   fitToNode: true
   # It counts time in the queue, too. Raise it for a burn-in.
   deadlineSeconds: 7200
@@ -37,8 +37,9 @@ fabric:
   plan: ""
   # The text of a topology file, under 1 MiB: --set-file fabric.topology=topology.conf
   topology: ""
-  # Every pod asks for this many, so a node that offers fewer is not tested.
-  gpus: 8
+  # Every pod asks for the same count, so a node that offers fewer is not tested. With `all`, it is
+  # what most of the nodes offer.
+  gpus: all
   # Add what the RDMA device plugin offers, such as {limits: {rdma/hca: 1}}.
   resources: {}
   # RDMA pins memory.
@@ -59,6 +60,7 @@ fabric:
 
 passive:
   enabled: true
+  # For `rackqual watch`, such as [--check=node.health].
   flags: []
   plan: ""
   intervalSeconds: 60
@@ -69,7 +71,9 @@ passive:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
 
-# The host's folder in which each Job also leaves its journal.
+# What `all` means if no listed node says how many GPUs it has.
+unknownGpus: 8
+# The host's folder in which each Job also leaves its journal, and the DaemonSet its readings.
 stateDirectory: /var/lib/rackqual
 # Set it if NVIDIA's is not the default runtime.
 runtimeClassName: ""

@@ -14,14 +14,24 @@ use rackqual_shared::wire::peers::Wiring;
 use crate::Judge;
 
 /// Each cause, with its symptoms on the same device. An earlier row takes them first.
-const CAUSES: [(Code, &[Code]); 23] = [
+const CAUSES: [(Code, &[Code]); 24] = [
     (
         RailMissing,
-        &[NotFinished, PortDown, PortFlaps, PortErrors, PcieErrors, NicError, PortUnusable],
+        &[
+            NotFinished,
+            PortDown,
+            PortFlaps,
+            PortErrors,
+            PcieErrors,
+            NicError,
+            PortUnusable,
+            PortBlip,
+        ],
     ),
-    (PortDown, &[PortFlaps, PortSlow, CableDegraded, PortErrors]),
-    (PortFlaps, &[PortSlow, CableDegraded, PortErrors]),
-    (CableDegraded, &[PortSlow, PortErrors]),
+    (PortDown, &[PortFlaps, PortSlow, CableDegraded, PortErrors, PortBlip]),
+    (PortFlaps, &[PortSlow, CableDegraded, PortErrors, PortBlip]),
+    (CableDegraded, &[PortSlow, PortErrors, PortBlip]),
+    (PortErrors, &[PortBlip]),
     (
         OffBus,
         &[

@@ -18,6 +18,7 @@ pub mod metrics;
 mod rules;
 mod tool_log;
 mod unchecked;
+pub mod watch;
 
 pub use case::Case;
 pub use dpus::agent_code;
@@ -27,7 +28,7 @@ use rackqual_model::journal::History;
 use rackqual_model::machine::{Machine, NODE, Part};
 use rackqual_model::metric::Metric;
 use rackqual_model::plan::Expect;
-use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict};
+use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict, Watched};
 pub use rules::{Rulebook, Rules, Usual};
 
 /// One journal's history, with the machine that it describes.
@@ -113,6 +114,7 @@ impl<'a> Judge<'a> {
             Subject::ALL.into_iter().flat_map(|subject| self.results_on(subject)).collect();
         // A GPU that is unlisted takes part in the diagnosis, since the kernel's log may say why.
         results.push(self.result(INVENTORY, NODE, bus::findings(history)));
+        watch::add_findings(history, &mut results);
         diagnosis::explain(self, &mut results);
         let mut findings = results.pop().map(|of_bus| of_bus.findings).unwrap_or_default();
         findings.extend(inventory::findings(
@@ -145,6 +147,11 @@ impl<'a> Judge<'a> {
             nics: history.nics.clone(),
             rails: history.rails().into(),
             imported: header.imported.clone(),
+            watch: history.watch.as_ref().map(|it| Watched {
+                since: it.since.clone(),
+                readings: it.readings,
+                after: None,
+            }),
             overrides: header.plan.overrides.clone(),
             unavailable: unavailable.collect(),
         };

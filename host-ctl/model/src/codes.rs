@@ -193,6 +193,10 @@ codes! {
         "Look for locked clocks with nvidia-smi, and reset the GPU; if it stays slow, it is an RMA candidate."
     ComputeFading "compute-fading" Fail "The GPU was slower at the end of the load than once it was warm"
         "Check its cooling and its power supply, against the temperatures and clocks in the report's timeline."
+    PartVanished "part-vanished" Fail "A part that rackqual watch has seen is no longer there"
+        "Read the kernel's log; power-cycle, then reseat the part. If it was taken out on purpose, use rackqual waive."
+    PartUnread "part-unread" Inconclusive "Neither a part that rackqual watch has seen nor any of its kind could be read"
+        "Check the driver, the tool or the BMC that reads it. If it was taken out on purpose, use rackqual waive."
     NoDriver "no-driver" Inconclusive "No usable NVIDIA driver was found"
         "Install a driver for CUDA 12 or later, or try rackqual with --simulate."
     NoGpu "no-gpu" Inconclusive "The driver sees no GPU"
@@ -313,6 +317,10 @@ codes! {
         "Run the standard profile when the node is idle, and watch for a repeat."
     XidUnknown "xid-unknown" Warn "The kernel log has an Xid that the policy does not know"
         "Look it up in NVIDIA's Xid catalogue, and give it a response under [xid] in a plan."
+    PortBlip "port-blip" Warn "A watched port lost its link once in a day, or counted a few errors"
+        "None, if its switch was restarted or its cable moved. A second loss within a day is a failure."
+    HistoryLost "history-lost" Warn "The state of rackqual watch was damaged, so it has started afresh"
+        "Read its changes.log for failures that it has forgotten, and check the disk."
     NicWarning "nic-warning" Warn "The kernel log has a warning from a NIC"
         "Check the slot, power lead or cable that the line names."
     OutlierMild "outlier-mild" Warn
@@ -375,7 +383,7 @@ impl Code {
             | NoGpudirect => "configuration",
             PcieCorrected | PacketReorder | LinkStalls | EccEarlier | RowsRemapped
             | NvlinkErrors | XidWarning | XidUnknown | NicWarning | RunsHot | OutlierMild
-            | Rebooted | NearFloor | LatencyHigh | ClocksHeld => "hardware",
+            | Rebooted | NearFloor | LatencyHigh | ClocksHeld | PortBlip => "hardware",
             _ if self.effect() == Effect::Fail => "hardware",
             _ => "test",
         }

@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer};
 
 use crate::codes::{Code, Effect};
 use crate::fabric::Rail;
+use crate::journal::watch::Recollection;
 use crate::journal::{Device, Dpu, Nic, Point};
 use crate::machine::Path;
 use crate::metric::Axis;
@@ -77,9 +78,21 @@ pub struct NodeReport {
     pub rails: Vec<Rail>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watched>,
     pub overrides: Vec<Setting>,
     /// What could not be known.
     pub unavailable: Vec<String>,
+}
+
+/// Of a reading of `rackqual watch`.
+#[derive(Serialize)]
+pub struct Watched {
+    pub since: String,
+    pub readings: u64,
+    /// With this reading in it, for a format that gives every number.
+    #[serde(skip)]
+    pub after: Option<Recollection>,
 }
 
 /// A GPU, a DPU or a NIC, as an asset register would list it.

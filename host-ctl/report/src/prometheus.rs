@@ -1,4 +1,4 @@
-//! Prometheus's text format, for node_exporter's textfile collector. Every family is a gauge.
+//! Prometheus's text format, for node_exporter's textfile collector. Only `watch` gives counters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
@@ -21,8 +21,9 @@ struct Families(BTreeMap<String, String>);
 impl Families {
     fn add(&mut self, name: &str, help: impl FnOnce() -> String, labels: &str, value: f64) {
         let family = self.0.entry(name.into()).or_insert_with(|| {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
             let help = help().replace('\\', r"\\");
-            format!("# HELP rackqual_{name} {help}.\n# TYPE rackqual_{name} gauge\n")
+            format!("# HELP rackqual_{name} {help}.\n# TYPE rackqual_{name} {kind}\n")
         });
         let _a_string_takes_all = writeln!(family, "rackqual_{name}{{{labels}}} {value}");
     }
@@ -86,6 +87,7 @@ pub fn write(report: &Report, details: bool, out: &mut impl Write) -> io::Result
         }
         if details {
             devices(&mut families, &labels, node);
+            watched(&mut families, &labels, node);
             results.iter().for_each(|result| check(&mut families, &labels, result));
         }
     }
@@ -130,6 +132,31 @@ fn devices(families: &mut Families, labels: &str, node: &NodeReport) {
             &with(labels, &facts),
             1.0,
         );
+    }
+}
+
+fn watched(families: &mut Families, labels: &str, node: &NodeReport) {
+    let Some(watch) = &node.watch else { return };
+    families.plain(
+        "readings_total",
+        "Readings that watch has taken",
+        labels,
+        watch.readings as f64,
+    );
+    let Some(after) = &watch.after else { return };
+    for total in &after.totals {
+        let labels = with(labels, &[("check", &total.check), ("device", &total.device)]);
+        let help = || format!("The sum of rackqual_{} over all readings", total.metric);
+        families.add(&format!("{}_total", total.metric), help, &labels, total.value);
+    }
+    for (device, followed) in after.devices.iter().filter(|(_, it)| it.read_at >= after.watched) {
+        for (owner, numbers) in &followed.numbers {
+            for (name, &value) in numbers {
+                let labels = with(labels, &[("device", device), ("owner", owner), ("name", name)]);
+                let help = "A counter, flag or sensor, as the hardware gave it";
+                families.plain("reading", help, &labels, value as f64);
+            }
+        }
     }
 }
 

@@ -80,6 +80,7 @@ fn heading(node: &NodeReport) -> Vec<String> {
             node.started
         ),
     }];
+    lines.extend(node.watch.iter().map(|it| format!("Reading {} since {}", it.readings, it.since)));
     lines.extend(node.host.iter().map(|host| {
         let driver = host.driver_version.as_deref().unwrap_or("unknown");
         let (major, minor) = (host.cuda_version / 1000, host.cuda_version % 1000 / 10);

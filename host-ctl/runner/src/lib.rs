@@ -32,7 +32,7 @@ use rackqual_model::stop::Stop;
 use rackqual_shared::wire::bus::Bus;
 use rackqual_shared::wire::{GpuInfo, Host, Unavailable, Users};
 pub use ranks::Place;
-pub use resume::same_plan;
+pub use resume::{boot_id, same_plan};
 
 use self::agents::{Credentials, Path, Target};
 use self::dispatcher::Dispatcher;
@@ -113,7 +113,7 @@ impl Run {
         if journal.history.survey.is_none() {
             journal.record(Event::Survey(Survey { boot, ..self.survey.clone() }));
         }
-        if !plan.only_measures {
+        if !plan.only_measures && journal.history.watch.is_none() {
             driver.progress = Progress::new(&journal.history);
         }
         let stopped = match discovery {

@@ -7,7 +7,7 @@ use rackqual_model::journal::{Device, Header, History, Survey};
 use crate::Discovery;
 
 /// It differs after a restart.
-pub(super) fn boot_id() -> Option<String> {
+pub fn boot_id() -> Option<String> {
     Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }
 

@@ -189,7 +189,7 @@ impl Node for SimulatedNode {
     }
 
     fn examine_port(&self, device: &str, port: u8, turn: u32) -> Vec<Sign> {
-        let _a_recording_may_lack_the_counter = (turn > 0).then(|| self.count_port_errors(device));
+        let _a_recording_may_lack_the_counter = (turn > 0).then(|| self.reach_turn(device, turn));
         self.sysfs().port_signs(device, port)
     }
 

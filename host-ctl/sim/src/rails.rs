@@ -65,13 +65,24 @@ impl SimulatedNode {
         Ok(())
     }
 
-    /// Adds the errors since the last reading.
-    pub(crate) fn count_port_errors(&self, device: &str) -> io::Result<()> {
+    /// Adds the errors since the last reading. `watch` writes the node's files afresh for each, so a
+    /// file says which reading they are from.
+    pub(crate) fn reach_turn(&self, device: &str, turn: u32) -> io::Result<()> {
+        let file = self.files.join(format!("{device}.turn"));
+        let last = fs::read_to_string(&file).ok().and_then(|it| it.parse().ok()).unwrap_or(0);
+        fs::write(file, turn.to_string())?;
+        self.count_port_errors(device, turn.saturating_sub(last).max(1))
+    }
+
+    pub(crate) fn count_port_errors(&self, device: &str, times: u32) -> io::Result<()> {
         for (kind, counter, rise) in RISES {
             for rail in self.rails_with(kind).iter().filter(|rail| rail.device == device) {
                 let file = self.port_file(rail, &format!("counters/{counter}"));
                 let before: u64 = fs::read_to_string(&file)?.trim().parse().unwrap_or(0);
-                Platform::write_file(&file, &before.saturating_add(rise).to_string())?;
+                Platform::write_file(
+                    &file,
+                    &before.saturating_add(rise * u64::from(times)).to_string(),
+                )?;
             }
         }
         Ok(())

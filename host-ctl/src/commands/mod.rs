@@ -17,6 +17,7 @@ mod run;
 mod selftest;
 mod send;
 mod waive;
+mod watch;
 mod worker;
 
 use std::ffi::OsString;
@@ -33,6 +34,8 @@ use rackqual_shared::wire::PublicKey;
 pub enum Command {
     /// Test this node and give a verdict
     Run(run::Arguments),
+    /// Take passive readings on a timer, and judge each against the earlier ones
+    Watch(watch::Arguments),
     /// Say what this machine has, what can be tested on it, and how to mend the rest
     Doctor(doctor::Arguments),
     /// Send Ethernet frames from a GPU kernel, and account for each at a receiver
@@ -96,6 +99,7 @@ impl Command {
     pub fn execute(self) -> anyhow::Result<u8> {
         match self {
             Self::Run(arguments) => run::execute(arguments),
+            Self::Watch(arguments) => watch::execute(&arguments),
             Self::Doctor(arguments) => doctor::execute(&arguments),
             Self::Send(arguments) => send::execute(arguments),
             Self::Bandwidth(arguments) => bandwidth::execute(&arguments),

@@ -12,12 +12,13 @@ use rackqual_model::output::note;
 use rackqual_model::plan::{Profile, Setting};
 use rackqual_model::results::Verdict;
 use rackqual_report::Report;
-use rackqual_report::output::Presentation;
+use rackqual_report::output::{Presentation, ReportFormat};
 use rackqual_runner::agents::{self, End, Keyring, Route, Target, survey_of};
 use rackqual_runner::{Run, same_plan};
 use rackqual_sim::Fault;
 
 use super::ranks::Ranks;
+use super::watch::{Store, Telling};
 use super::worker;
 use crate::signals::stop_on_signals;
 
@@ -98,6 +99,8 @@ pub struct Request {
     pub destinations: Vec<String>,
     pub resume: bool,
     pub ranks: Ranks,
+    /// It is a reading of `watch`, whose state is in `--out`.
+    pub watch: Option<Telling>,
 }
 
 pub fn execute(arguments: Arguments) -> Result<u8> {
@@ -122,7 +125,16 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         flags.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag)));
     carry_out(
         &common,
-        Request { settings: settings.collect(), gpus, dpus, nics, destinations, resume, ranks },
+        Request {
+            settings: settings.collect(),
+            gpus,
+            dpus,
+            nics,
+            destinations,
+            resume,
+            ranks,
+            watch: None,
+        },
     )
 }
 
@@ -154,8 +166,14 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         arguments.seed.unwrap_or_else(random_seed),
         plan.terms.clone(),
     );
-    let earlier =
-        request.resume.then(|| reopen(arguments, &mut header, &mut plan)).transpose()?.flatten();
+    let (store, earlier) = match arguments.out.as_deref().zip(telling(arguments, &request, &plan)) {
+        Some((dir, telling)) => {
+            let (store, journal) = Store::open(dir, header.clone(), arguments.seed, telling)?;
+            (Some(store), Some(journal))
+        }
+        None if request.resume => (None, reopen(arguments, &mut header, &mut plan)?),
+        None => (None, None),
+    };
     if let Some(finished) = earlier.as_ref().filter(|journal| journal.history.end == Some(None)) {
         note(format_args!("The run in {} has already finished", finished.path.display()));
         return Ok(arguments.presentation.present(&Report::new(vec![judge(&finished.history)])));
@@ -192,6 +210,9 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
             return Err(error);
         }
     };
+    if let Some(store) = store {
+        return Ok(store.conclude(journal, &arguments.presentation));
+    }
 
     let report = Report::new(vec![judge(&journal.history)]);
     if journal.history.found_no_device() && report.verdict == Verdict::Inconclusive {
@@ -207,6 +228,15 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         note(format_args!("Journal: {}", journal.path.display()));
     }
     Ok(arguments.presentation.present(&report))
+}
+
+/// A passive run of the whole node for Prometheus is on a timer, so it is a reading of `watch` too.
+fn telling(arguments: &Common, request: &Request, plan: &Plan) -> Option<Telling> {
+    let is_timed = plan.terms.profile == Profile::Passive
+        && arguments.presentation.format == ReportFormat::Prometheus
+        && request.gpus.is_empty()
+        && !request.resume;
+    request.watch.or(is_timed.then_some(Telling::Report))
 }
 
 fn find_dpus(

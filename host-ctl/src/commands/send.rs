@@ -76,6 +76,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         dpus: Vec::new(),
         resume: false,
         ranks: Default::default(),
+        watch: None,
         nics: arguments.nic.into_iter().collect(),
         destinations: arguments.to.into_iter().collect(),
     };

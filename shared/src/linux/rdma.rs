@@ -165,6 +165,11 @@ impl Files {
     }
 }
 
+/// Whether an RDMA device is a virtual function or a sub-function, which a container may take away.
+pub(super) fn comes_and_goes(device: &Path) -> bool {
+    Files::new(device.into(), 1).derived_from().is_some()
+}
+
 impl Sysfs {
     fn rdma_class(&self) -> PathBuf {
         self.0.join("class/infiniband")

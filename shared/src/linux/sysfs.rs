@@ -118,6 +118,7 @@ impl Sysfs {
                 ("port_symbol_errors", number(port.join("counters/symbol_error"))),
                 ("port_receive_errors", number(port.join("counters/port_rcv_errors"))),
                 ("port_crc_errors", number(interface.join("statistics/rx_crc_errors"))),
+                (Sign::TRANSIENT, super::rdma::comes_and_goes(&device).then_some(1)),
             ];
             signs.extend(
                 numbers

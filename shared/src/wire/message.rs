@@ -74,6 +74,9 @@ pub enum Sign {
 }
 
 impl Sign {
+    /// The owner of a number of this name comes and goes in normal use, so `watch` does not miss it.
+    pub const TRANSIENT: &str = "transient";
+
     pub fn number(owner: &str, name: impl core::fmt::Display, value: u64) -> Self {
         Self::Number { owner: clip(owner), name: clip(name), value }
     }

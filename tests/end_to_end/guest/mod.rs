@@ -5,6 +5,7 @@ mod health;
 mod service;
 mod traffic;
 mod trials;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -75,16 +75,16 @@ fn the_first_pods_log_makes_the_report_though_one_pod_never_starts() {
 #[ignore = "needs root, iproute2, helm, etcd and Kubernetes' servers"]
 fn a_real_scheduler_puts_one_pod_on_each_listed_node_and_the_service_names_the_first() {
     let cluster = ControlPlane::start();
-    for name in ["a", "b", "unlisted"] {
-        cluster.add_node(name, 8);
+    for (name, gpus) in [("a", 8), ("b", 4), ("unlisted", 8)] {
+        cluster.add_node(name, gpus);
     }
     std::os::unix::fs::symlink(in_repository("deploy/helm/rackqual"), cluster.site.path("chart"))
         .unwrap();
     cluster
         .site
         .write("nodes.json", cluster.site.call("fleet hosts a,absent,b --format json").stdout);
-    // Two pods' GPUs would fit on one node.
-    cluster.call(&format!("helm install 1.accept ./chart {FABRIC} --set fabric.gpus=4"));
+    // Each pod asks for four GPUs, so two would fit on one node.
+    cluster.call(&format!("helm install 1.accept ./chart {FABRIC}"));
     let place = |pod: &Value| pod["spec"]["nodeName"].as_str().unwrap_or("nowhere").to_owned();
     let mut places =
         Vec::from_iter(cluster.pods("app.kubernetes.io/name=rackqual", 3).iter().map(place));

@@ -67,8 +67,21 @@ fn a_node_with_no_driver_is_drained_on_request() {
     assert_has(&call("--fail-on no-drivr").stdout, "the nearest is `no-driver`");
     assert_eq!(call("--fail-on no-gpu,no-driver").status, Some(1));
     let asked = fs::read_to_string(site.path("asked")).unwrap();
-    assert_has(&asked, "State=DRAIN Reason=rackqual: FAIL on ");
-    assert_has(&asked, "node no-driver");
+    assert_has(&asked, "State=DRAIN Reason=rackqual: FAIL node no-driver: no usable NVIDIA driver");
+}
+
+#[test]
+fn a_drains_reason_is_short_and_has_the_part_and_the_evidence_but_no_advice() {
+    let site = Site::new();
+    install(&site, "scontrol", "echo NodeName=n1 CPUTot=8 State=IDLE; echo \"$4\" >reason");
+    let say = |caller| {
+        finish(&mut hook(&site, &format!("{caller} --drain --node n1 --timeout 5min {FAULTY}")))
+    };
+    assert_has(&say("prolog").stdout, ". Next: Take the GPU out of service");
+    for reason in [fs::read_to_string(site.path("reason")).unwrap(), say("nhc").stdout] {
+        assert_has(&reason, "gpu3 remap-failed: NVML says that a row could not be remapped");
+        assert!(reason.len() < 130 && !reason.contains("Next"), "{reason}");
+    }
 }
 
 #[test]

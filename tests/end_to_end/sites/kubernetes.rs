@@ -67,18 +67,28 @@ pub fn render(site: &Site, kind: &str, flags: &str) -> Vec<Value> {
 
 /// Its container's command, with the site as the root of its mounts.
 fn container(site: &Site, object: &Value, flags: &str) -> Command {
+    let spec = &object["spec"]["template"]["spec"]["containers"][0];
+    in_container(site, spec, items(&spec["command"]).chain(items(&spec["args"])), flags)
+}
+
+fn in_container<'a>(
+    site: &Site,
+    spec: &Value,
+    words: impl Iterator<Item = &'a Value>,
+    flags: &str,
+) -> Command {
     let rooted = |path: &str| {
+        let path = path.replace("$(NODE)", "a;b");
         let mounts = ["/etc/rackqual", "/var/lib/rackqual", "/textfile"];
-        mounts.iter().fold(path.to_owned(), |path, mount| path.replace(mount, &format!(".{mount}")))
+        mounts.iter().fold(path, |path, mount| path.replace(mount, &format!(".{mount}")))
     };
     fs::create_dir_all(site.path("etc/rackqual")).unwrap();
     for (name, contents) in render(site, "ConfigMap", flags)[0]["data"].as_object().unwrap() {
         site.write(&format!("etc/rackqual/{name}"), text(contents));
     }
     install(site, "rackqual", &format!("exec {} \"$@\"", program().display()));
-    let spec = &object["spec"]["template"]["spec"]["containers"][0];
     let mut command = Command::new("env");
-    command.args(items(&spec["command"]).chain(items(&spec["args"])).map(text).map(rooted));
+    command.args(words.map(text).map(rooted));
     for variable in spec["env"].as_array().into_iter().flatten() {
         command.env(text(&variable["name"]), rooted(variable["value"].as_str().unwrap_or("a;b")));
     }
@@ -114,18 +124,26 @@ fn the_chart_has_a_job_for_each_node_whose_logs_make_the_report() {
 #[test]
 #[ignore = "needs helm and yq"]
 fn the_daemon_set_is_ready_only_on_a_healthy_node_and_writes_its_metrics() {
-    for (run, healthy) in [("--simulate", true), ("--simulate,--fault=remap-failed@gpu3", false)] {
+    for (run, healthy) in [("--simulate", true), ("--simulate,--fault=port-flaps@rail2", false)] {
         let site = Site::new();
         fs::create_dir(site.path("textfile")).unwrap();
         let flags = format!(
             "--set passive.flags={{{run}}} --set passive.textfileDirectory=/metrics --set passive.intervalSeconds=1"
         );
-        let mut command = container(&site, &render(&site, "DaemonSet", &flags)[0], &flags);
-        let pod = Running(command.stdout(Stdio::piped()).spawn().unwrap());
-        wait_until("there are metrics", || site.path("textfile/rackqual.prom").exists());
+        let daemon_set = &render(&site, "DaemonSet", &flags)[0];
+        let spec = &daemon_set["spec"]["template"]["spec"]["containers"][0];
+        let words = items(&spec["readinessProbe"]["exec"]["command"]);
+        let mut probe = in_container(&site, spec, words, &flags);
+        assert_eq!(finish(&mut probe).status, Some(2));
+        let pod =
+            Running(container(&site, daemon_set, &flags).stderr(Stdio::piped()).spawn().unwrap());
+        wait_until("two readings have been compared", || {
+            let series = fs::read_to_string(site.path("textfile/rackqual.prom"));
+            series.is_ok_and(|it| it.contains("rackqual_nic_link_downs_total"))
+        });
         pod.signal(Signal::TERM);
-        assert_has(&pod.finish().stdout, "(simulated): a;b");
-        assert_eq!(site.path("healthy").exists(), healthy);
+        assert_has(&pod.finish().stderr, "(simulated): a;b");
+        assert_eq!(finish(&mut probe).status, Some(i32::from(!healthy)));
     }
 }
 
@@ -203,9 +221,9 @@ impl Drop for ControlPlane {
 
 #[test]
 #[ignore = "needs root, iproute2, helm, etcd and Kubernetes' servers"]
-fn a_real_scheduler_places_a_job_on_a_tray_of_four_and_on_a_node_that_has_lost_gpus() {
+fn a_real_scheduler_places_a_job_on_every_node_with_all_the_gpus_that_it_has() {
     let cluster = ControlPlane::start();
-    for (name, gpus) in [("dead", 0), ("short", 7), ("tray", 4), ("whole", 8)] {
+    for (name, gpus) in [("dead", 0), ("short", 7), ("tray", 4), ("whole", 8), ("wide", 16)] {
         cluster.add_node(name, gpus);
     }
     std::os::unix::fs::symlink(in_repository("deploy/helm/rackqual"), cluster.site.path("chart"))
@@ -227,9 +245,9 @@ fn a_real_scheduler_places_a_job_on_a_tray_of_four_and_on_a_node_that_has_lost_g
     let fixed = "--set active.fitToNode=false,passive.enabled=false";
     assert_eq!(places("fixed", "short,tray", fixed), ["nowhere 8"; 2]);
     assert_eq!(
-        places("accept", "dead,short,tray,whole,absent", ""),
-        ["dead 0", "nowhere 8", "short 7", "tray 4", "whole 8"]
+        places("accept", "dead,short,tray,whole,wide,absent", ""),
+        ["dead 0", "nowhere 4", "short 7", "tray 4", "whole 8", "wide 16"]
     );
-    let watchers = cluster.pods("app.kubernetes.io/component=passive", 4);
+    let watchers = cluster.pods("app.kubernetes.io/component=passive", 5);
     assert!(watchers.iter().all(|pod| pod["spec"]["nodeName"].is_string()));
 }

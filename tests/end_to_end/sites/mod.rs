@@ -6,6 +6,7 @@ mod fabric_slurm;
 mod hook_limits;
 mod hooks;
 mod hosts;
+mod image;
 mod kubernetes;
 mod manual;
 mod slurm;

@@ -41,3 +41,34 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:
   privileged: {{ .Values.privileged }}
 {{- end }}
+
+{{/* JSON of the GPUs that each node offers. One whose device plugin has not started lists no count. */}}
+{{- define "rackqual.offered" -}}
+{{- $offered := dict }}
+{{- if .Values.active.fitToNode }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- $_ := set $offered .metadata.name (dig "status" "allocatable" "nvidia.com/gpu" "" .) }}
+{{- end }}
+{{- end }}
+{{- toJson $offered }}
+{{- end }}
+
+{{/* Takes the root. The commonest count among the listed nodes, and the lower of two that tie. */}}
+{{- define "rackqual.usualGpus" -}}
+{{- $offered := fromJson (include "rackqual.offered" .) }}
+{{- $tally := dict }}
+{{- range .Values.nodes }}
+{{- with int64 (get $offered .name) }}
+{{- $_ := set $tally (toString .) (add1 (get $tally (toString .))) }}
+{{- end }}
+{{- end }}
+{{- $usual := int64 .Values.unknownGpus }}
+{{- $most := 0 }}
+{{- range $gpus, $nodes := $tally }}
+{{- if or (gt $nodes $most) (and (eq $nodes $most) (lt (int64 $gpus) $usual)) }}
+{{- $usual = int64 $gpus }}
+{{- $most = $nodes }}
+{{- end }}
+{{- end }}
+{{- $usual }}
+{{- end }}

@@ -1,4 +1,5 @@
 {{- $passive := .Values.passive }}
+{{- $interval := int64 $passive.intervalSeconds }}
 {{- if $passive.enabled }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -19,9 +20,15 @@ spec:
       nodeSelector: {{ toJson $passive.nodeSelector }}
       containers:
         - {{- include "rackqual.container" . | nindent 10 }}
-          command: [sh, /etc/rackqual/watch.sh]
+          command: [rackqual, watch]
           args:
-            - --check=node.health
+            - --state=/var/lib/rackqual/watch
+            - --node=$(NODE)
+            - --interval={{ $interval }}s
+            {{- if $passive.textfileDirectory }}
+            - --format=prometheus
+            - --output=/textfile/rackqual.prom
+            {{- end }}
             {{- if $passive.plan }}
             - --plan=/etc/rackqual/passive.toml
             {{- end }}
@@ -31,23 +38,30 @@ spec:
           env:
             - name: NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - {name: INTERVAL, value: {{ int64 $passive.intervalSeconds | quote }}}
             # It sees every GPU, and reserves none.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
-            {{- if $passive.textfileDirectory }}
-            - {name: TEXTFILE, value: /textfile/rackqual.prom}
-            {{- end }}
           readinessProbe:
-            exec: {command: [test, -e, /tmp/healthy]}
+            exec:
+              # Kubernetes does not expand this variable in a probe.
+              command:
+                - sh
+                - -c
+                - exec rackqual hook npd --cached=/var/lib/rackqual/watch --node="$NODE" --max-age={{ add 600 (mul 2 $interval) }}s --timeout=20s
+            periodSeconds: 30
+            timeoutSeconds: 25
+            failureThreshold: 1
           resources: {{ toJson $passive.resources }}
           volumeMounts:
             - {name: plans, mountPath: /etc/rackqual}
+            - {name: state, mountPath: /var/lib/rackqual}
             {{- if $passive.textfileDirectory }}
             - {name: textfile, mountPath: /textfile}
             {{- end }}
       volumes:
         - name: plans
           configMap: {name: {{ include "rackqual.name" . }}-plans}
+        - name: state
+          hostPath: {path: {{ quote .Values.stateDirectory }}, type: DirectoryOrCreate}
         {{- with $passive.textfileDirectory }}
         - name: textfile
           hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}

@@ -1,6 +1,10 @@
 {{- $fabric := .Values.fabric }}
 {{- if and $fabric.enabled .Values.nodes }}
 {{- $name := include "rackqual.fabric" . }}
+{{- $gpus := toString $fabric.gpus }}
+{{- if eq $gpus "all" }}
+{{- $gpus = include "rackqual.usualGpus" . }}
+{{- end }}
 {{- $labels := include "rackqual.labels" (list . "fabric") }}
 apiVersion: v1
 kind: Secret
@@ -101,7 +105,7 @@ spec:
           ports:
             - {protocol: UDP, containerPort: {{ int64 $fabric.port }}, hostPort: {{ int64 $fabric.port }}}
           terminationMessagePolicy: FallbackToLogsOnError
-          resources: {{ merge (dict "limits" (dict "nvidia.com/gpu" (toString $fabric.gpus))) $fabric.resources | toJson }}
+          resources: {{ merge (dict "limits" (dict "nvidia.com/gpu" $gpus)) $fabric.resources | toJson }}
           volumeMounts:
             - {name: files, mountPath: /etc/rackqual}
             - {name: key, mountPath: /etc/rackqual-job}

@@ -1,15 +1,15 @@
 {{- $active := .Values.active }}
 {{- $nodes := ternary (list) .Values.nodes .Values.fabric.enabled }}
 {{- $offered := dict }}
-{{- if and $nodes $active.fitToNode }}
-{{- range (lookup "v1" "Node" "" "").items }}
-{{- /* A node whose device plugin has not started yet lists no count, and its Job waits for one. */}}
-{{- $_ := set $offered .metadata.name (dig "status" "allocatable" "nvidia.com/gpu" "" .) }}
-{{- end }}
+{{- $usual := 0 }}
+{{- if $nodes }}
+{{- $offered = fromJson (include "rackqual.offered" .) }}
+{{- $usual = include "rackqual.usualGpus" . }}
 {{- end }}
 {{- range $nodes }}
-{{- $gpus := int64 (dig "gpus" $active.gpus .) }}
-{{- with get $offered .name }}
+{{- $has := get $offered .name }}
+{{- $gpus := dig "gpus" $active.gpus . | toString | replace "all" (default $usual $has) | int64 }}
+{{- with $has }}
 {{- $gpus = min $gpus (int64 .) }}
 {{- end }}
 {{- $short := regexReplaceAll "[^a-z0-9]+" (lower .name) "-" | trunc 20 | trimAll "-" | default "node" }}

@@ -6,4 +6,3 @@ metadata:
 data:
   active.toml: {{ quote .Values.active.plan }}
   passive.toml: {{ quote .Values.passive.plan }}
-  watch.sh: {{ .Files.Get "watch.sh" | quote }}

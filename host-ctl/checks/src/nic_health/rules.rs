@@ -14,8 +14,10 @@ use rackqual_model::metric::Metric;
 use rackqual_model::results::{CheckResult, Finding, JudgedMetric, Layer};
 
 use super::link;
-use super::signals::{CABLE_MARGINAL, RATE, RECOVERIES, SIGNALS, SYMBOL_ERRORS, Signal, Source};
-use crate::node_health::digest;
+use super::signals::{
+    CABLE_MARGINAL, LINK_DOWNS, RATE, RECOVERIES, SIGNALS, SYMBOL_ERRORS, Signal, Source,
+};
+use crate::node_health::{digest, ports};
 
 const SYMBOL_ERRORS_AN_HOUR: f64 = 120.0;
 const RECOVERIES_AN_HOUR: f64 = 300.0;
@@ -74,6 +76,8 @@ impl Rules for RailRules {
             link_layer(case, rail).or_else(|| addresses(case, rail)),
         ];
         result.findings.extend(found.into_iter().flatten());
+        let doubts = own_tracks(case).map(|it| ports::doubts(case.name(), &port(rail), it));
+        result.findings.extend(doubts.into_iter().flatten());
         let unknown = unknown(case, rail);
         let remedies = BTreeSet::from_iter(unknown.iter().map(|signal| remedy(signal.source)));
         result.unknown = unknown.iter().map(|signal| signal.name).collect();
@@ -87,7 +91,13 @@ impl Rules for RailRules {
         let mut detail =
             case.part.rail().map_or(String::new(), |rail| format!(" on {}", port(rail)));
         detail.extend(rises.map(|(name, rise)| format!("; {name} rose by {rise}")));
-        vec![miss.with(case, &detail)]
+        let may_be_a_blip = miss.layer != Layer::Override
+            && miss.metrics.iter().all(|metric| [LINK_DOWNS, SYMBOL_ERRORS].contains(&metric.name));
+        let mut finding = miss.with(case, &detail);
+        if let Some(tracks) = own_tracks(case).filter(|_| may_be_a_blip) {
+            ports::weigh_by_the_day(&mut finding, tracks);
+        }
+        vec![finding]
     }
 
     /// A link that has failed needs no warning besides.
@@ -115,8 +125,12 @@ fn signal(name: &str) -> Option<&'static Signal> {
     SIGNALS.iter().find(|signal| signal.name == name)
 }
 
+fn own_tracks<'a>(case: Case<'a>) -> Option<&'a ports::Tracks> {
+    digest(case)?.tracks.get(&case.part.rail()?.device)
+}
+
 fn track(case: Case, name: &str) -> Option<Track> {
-    digest(case)?.track(&case.part.rail()?.device, name)
+    own_tracks(case)?.get(name).copied()
 }
 
 pub(super) fn last(case: Case, name: &str) -> Option<u64> {
@@ -129,7 +143,9 @@ fn terms<'a>(
     signal: &'static Signal,
 ) -> impl Iterator<Item = (&'static str, u64)> + use<'a> {
     digest(case).into_iter().flat_map(|digest| digest.tracks.values()).flat_map(move |tracks| {
-        let term = move |&name: &&'static str| Some((name, signal.summary.of(tracks.get(name)?)?));
+        let term = move |&name: &&'static str| {
+            Some((name, signal.summary.of(ports::counting(tracks, name)?)?))
+        };
         signal.numbers.iter().filter_map(term)
     })
 }
@@ -213,7 +229,8 @@ fn unknown(case: Case, rail: &Rail) -> Vec<&'static Signal> {
     let Some(digest) = digest(case).filter(|_| last(case, "down") == Some(0)) else {
         return Vec::new();
     };
-    let was_read = |name: &&str| digest.tracks.values().any(|tracks| tracks.contains_key(*name));
+    let was_read =
+        |name: &&str| digest.tracks.values().any(|it| ports::counting(it, name).is_some());
     let applies = |signal: &&Signal| match signal.source {
         Source::Infiniband => rail.link_layer == LinkLayer::Infiniband,
         Source::Ethernet => rail.link_layer == LinkLayer::Ethernet,

@@ -8,6 +8,7 @@ use super::tools::{BIT_ERRORS, ODD_LANES, RAW_BIT_ERRORS};
 use crate::node_health::Summary;
 
 pub const RATE: &str = "nic_link_rate";
+pub const LINK_DOWNS: &str = "nic_link_downs";
 pub const SYMBOL_ERRORS: &str = "nic_symbol_errors";
 pub const RECOVERIES: &str = "nic_link_recoveries";
 
@@ -66,7 +67,7 @@ macro_rules! signals {
 signals! {
     RATE, Port Last ["bits_per_second"] BitsPerSecond, Rule::Peers { floor: 1.0, shortfall: Code::PortSlow },
         "What the link has trained to";
-    "nic_link_downs", Port Rise ["link_downed", "carrier_down_count", "link_down_events_phy"] Events,
+    LINK_DOWNS, Port Rise ["link_downed", "carrier_down_count", "link_down_events_phy"] Events,
         Rule::NoRise(Code::PortFlaps), "Times that the link went down";
     RECOVERIES, Infiniband Steepest ["link_error_recovery"] Events, Rule::AtMost { most: 5.0, excess: CABLE_MARGINAL },
         "Most times that it trained again between two readings. Over a long gap, the limit is 5 a minute";

@@ -2,6 +2,7 @@
 
 mod kernel_log;
 mod links;
+pub(crate) mod ports;
 mod probe;
 mod rules;
 mod signals;
@@ -41,7 +42,13 @@ pub(crate) fn definition() -> Definition<NodeHealth> {
             metrics: signals::metrics(),
             role: Role::Passive,
             observations: vec![&SIGN],
-            codes: [rackqual_model::kernel_log::codes::ALL, &rules::CODES, &links::CODES].concat(),
+            codes: [
+                rackqual_model::kernel_log::codes::ALL,
+                &rules::CODES,
+                &links::CODES,
+                &ports::CODES,
+            ]
+            .concat(),
             ..Spec::default()
         },
         parameters: parameters(),
@@ -58,13 +65,16 @@ impl Check for NodeHealth {
         let node = health.get(NODE);
         let earlier = node.map_or(0, |digest| digest.readings);
         let next_line = node.filter(|it| !it.restarted).and_then(|it| it.track(NODE, "next_line"));
+        // Unless the node has restarted, a log that was not read before may hold lines of any age.
+        let looks_back = next_line.is_none() && node.is_none_or(|it| !it.restarted);
         let job = |part: &&Part| {
+            let own = health.get(part.name).map_or(0, |digest| digest.readings);
             let work = match part.gpu() {
-                Some(gpu) => GPU.with((gpu.pci_address.clone(), earlier)),
+                Some(gpu) => GPU.with((gpu.pci_address.clone(), own)),
                 None => REST.with(Question {
                     from_line: next_line.map_or(0, |track| track.after),
                     earlier_readings: earlier,
-                    lookback_seconds: (earlier == 0).then_some(self.lookback_seconds),
+                    lookback_seconds: looks_back.then_some(self.lookback_seconds),
                 }),
             };
             let participant =

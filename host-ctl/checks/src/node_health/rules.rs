@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rackqual_judge::floors::Floor;
 use rackqual_judge::metrics::Miss;
-use rackqual_judge::{Case, Rules, evidence};
+use rackqual_judge::{Case, Rules, evidence, limits};
 use rackqual_model::codes::{Code, Definition, Effect};
 use rackqual_model::journal::{Digest, Track};
 use rackqual_model::metric::Metric;
-use rackqual_model::results::{CheckResult, Finding, JudgedMetric};
+use rackqual_model::results::{CheckResult, Finding, JudgedMetric, Layer};
 use rackqual_shared::wire::GpuInfo;
 use rackqual_shared::wire::bus::Access;
 use rackqual_shared::wire::load::Vitals;
 
-use super::kernel_log;
 use super::links::{self, NVLINKS_UP};
 use super::signals::{OF_SOME_GPUS, SIGNALS, Signal, Summary};
+use super::{kernel_log, ports};
 use crate::nic_health;
 
+const PORTS_UP: &str = "ports_up";
 /// A number that is a failure whenever it is not zero.
 const FLAGS: [(&str, Code, &str); 7] = [
     ("lost", Code::OffBus, "the driver can no longer reach it"),
@@ -113,7 +114,17 @@ impl Rules for HealthRules {
     }
 
     fn blame(&self, case: Case, miss: Miss) -> Vec<Finding> {
-        let found = by_part(case, miss.code, &miss.metrics, &miss.message);
+        let mut found = by_part(case, miss.code, &miss.metrics, &miss.message);
+        for finding in found.iter_mut().filter(|it| it.code == Code::PortErrors) {
+            let tracks = digest(case).and_then(|digest| digest.tracks.get(&finding.device));
+            if let Some(tracks) = tracks.filter(|_| miss.layer != Layer::Override) {
+                ports::weigh_by_the_day(finding, tracks);
+            }
+        }
+        if let Some(short) = miss.metrics.iter().find(|metric| metric.name == PORTS_UP) {
+            found.retain(|_| miss.metrics.len() > 1);
+            found.extend(ports_down(case, short));
+        }
         found.into_iter().map(|finding| finding.by(miss.layer)).collect()
     }
 
@@ -141,21 +152,21 @@ fn terms<'a>(
     case: Case<'a>,
     signal: &'static Signal,
 ) -> impl Iterator<Item = (&'a str, &'static str, u64)> {
-    let is_left_to_nic_health = move |owner: &str| {
-        signal.summary.is_of_a_counter()
-            && case.history.header.plan.has(nic_health::ID)
-            && case.history.rails().iter().any(|rail| rail.device == owner && rail.port == 1)
-    };
+    let is_left_out =
+        move |owner: &str| signal.summary.is_of_a_counter() && is_left_to_nic_health(case, owner);
     let owners = digest(case).into_iter().flat_map(|digest| &digest.tracks);
-    owners.filter(move |(owner, _)| !is_left_to_nic_health(owner)).flat_map(
-        move |(owner, tracks)| {
-            let figure = move |name| signal.summary.of(tracks.get(name)?);
-            signal
-                .numbers
-                .iter()
-                .filter_map(move |&name| Some((owner.as_str(), name, figure(name)?)))
-        },
-    )
+    owners.filter(move |(owner, _)| !is_left_out(owner)).flat_map(move |(owner, tracks)| {
+        let figure = move |name| signal.summary.of(ports::counting(tracks, name)?);
+        signal.numbers.iter().filter_map(move |&name| Some((owner.as_str(), name, figure(name)?)))
+    })
+}
+
+fn is_left_to_nic_health(case: Case, owner: &str) -> bool {
+    case.history.header.plan.has(nic_health::ID) && rail_of(case, owner).is_some()
+}
+
+fn rail_of<'a>(case: Case<'a>, owner: &str) -> Option<&'a str> {
+    Some(&case.history.rails().iter().find(|rail| rail.device == owner && rail.port == 1)?.name)
 }
 
 fn signal(name: &str) -> Option<&'static Signal> {
@@ -194,12 +205,39 @@ fn by_part(case: Case, code: Code, metrics: &[&JudgedMetric], message: &str) -> 
         .collect()
 }
 
+/// Blames the ports that are down if the limit needs every one, or else the rails among them. A node
+/// may also have ports that nobody has cabled, and nothing tells those from the one that has failed.
+fn ports_down(case: Case, short: &JudgedMetric) -> Vec<Finding> {
+    let Some((signal, limit)) = signal(PORTS_UP).zip(short.limit.as_ref()) else {
+        return Vec::new();
+    };
+    let (down, up): (Vec<_>, Vec<_>) = terms(case, signal).partition(|term| term.2 == 0);
+    let [down, up] = [down, up].map(|all| Vec::from_iter(all.into_iter().map(|term| term.0)));
+    let lack = limit.value - short.value;
+    let shortfall = limits::shortfall(short.unit, short.value, limit.value);
+    let message = format!("{PORTS_UP} {shortfall} ({})", limit.source);
+    let is_needed = |port: &&&str| down.len() as f64 <= lack || rail_of(case, port).is_some();
+    let blame = |port: &&str| {
+        let part = rail_of(case, port).unwrap_or(port);
+        Finding::new(Code::LimitMissed, part, format!("{port} is down, and {message}"))
+    };
+    let mut findings = Vec::from_iter(down.iter().filter(is_needed).map(blame));
+    if (findings.len() as f64) < lack {
+        let [down, up] =
+            [down, up].map(|all| if all.is_empty() { "none".into() } else { all.join(", ") });
+        findings
+            .push(case.finding(Code::LimitMissed, format!("{message}; down: {down}; up: {up}")));
+    }
+    findings
+}
+
 /// Those that nothing gave a number for.
 fn unknown(case: Case) -> Vec<&'static str> {
     let Some(digest) = digest(case).filter(|_| case.history.header.imported.is_none()) else {
         return Vec::new();
     };
-    let was_read = |name: &&str| digest.tracks.values().any(|tracks| tracks.contains_key(*name));
+    let was_read =
+        |name: &&str| digest.tracks.values().any(|it| ports::counting(it, name).is_some());
     let signals = SIGNALS
         .iter()
         .filter(|signal| case.is_on(signal.subject))
@@ -265,7 +303,11 @@ fn findings(case: Case) -> Vec<Finding> {
                     .push(case.finding(Code::HealthUnread, "its counters and sensors are unknown"));
             }
         }
-        None => findings.extend(lost_gpus(case, digest)),
+        None => {
+            findings.extend(lost_gpus(case, digest));
+            let own = digest.tracks.iter().filter(|(owner, _)| !is_left_to_nic_health(case, owner));
+            findings.extend(own.flat_map(|(owner, tracks)| ports::doubts(owner, owner, tracks)));
+        }
     }
     for logged in kernel_log::findings(case) {
         match findings.iter_mut().find(|found| {

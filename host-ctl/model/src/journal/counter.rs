@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Track {
     pub before: u64,
     pub after: u64,
@@ -18,16 +18,32 @@ pub struct Track {
     /// It fell with no restart to explain that, so whatever it counted before the fall is unknown.
     #[serde(skip)]
     pub was_reset: bool,
+    /// It is as `watch` last read it, and this run has yet to.
+    #[serde(skip)]
+    pub(super) is_recalled: bool,
+    /// Under `watch`, how far it rose in the day before this reading.
+    #[serde(skip)]
+    pub(super) earlier_rises: Option<u64>,
 }
 
 impl Track {
     pub fn new(value: u64) -> Self {
-        let (before, after, highest, bits) = (value, value, value, value);
-        Self { before, after, highest, rise: None, steepest: None, bits, was_reset: false }
+        Self { before: value, after: value, highest: value, bits: value, ..Self::default() }
+    }
+
+    /// Only a rise is taken from an earlier reading. A state that has passed since is over.
+    pub(super) fn recalled(value: u64) -> Self {
+        Self { before: value, after: value, is_recalled: true, ..Self::default() }
+    }
+
+    /// Under `watch`, how far it has risen in the last day, through any restart or reset.
+    pub fn day_of_rises(&self) -> Option<u64> {
+        Some(self.earlier_rises?.saturating_add(self.rise.unwrap_or(0)))
     }
 
     /// A step across a restart is not counted, since links count errors as they come up.
     pub fn follow(&mut self, value: u64, restarted: bool) {
+        self.is_recalled = false;
         if !restarted {
             // A counter that fell has counted from zero since.
             let step = value.checked_sub(self.after).unwrap_or(value);

@@ -6,6 +6,7 @@ use rackqual_shared::wire::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::Track;
+use super::watch::Followed;
 use crate::kernel_log::{KernelLine, KernelLog};
 
 /// By owner, which is a PCI address, a port's name or `node`, and then by name.
@@ -40,18 +41,72 @@ pub struct Digest {
     /// Seconds, from one reading to the next.
     pub longest_gap: f64,
     last_at: Option<f64>,
+    /// Under `watch`.
+    earlier: Option<Followed>,
 }
 
+/// A fact that tells an owner from the one that had its name before.
+const SERIAL: &str = "serial";
+
 impl Digest {
+    /// As an earlier reading of `watch` left it, `at` seconds into this journal.
+    pub(super) fn recalling(earlier: &Followed, at: f64) -> Self {
+        let recall = |numbers: &BTreeMap<String, u64>| {
+            numbers.iter().map(|(name, &value)| (name.clone(), Track::recalled(value))).collect()
+        };
+        Self {
+            readings: earlier.readings,
+            tracks: earlier.numbers.iter().map(|(owner, it)| (owner.clone(), recall(it))).collect(),
+            last_at: (earlier.readings > 0).then_some(at),
+            earlier: Some(earlier.clone()),
+            ..Self::default()
+        }
+    }
+
+    /// An old number must not stand in for one that could not be read. `false` if nothing is left.
+    pub(super) fn drop_what_was_only_recalled(&mut self) -> bool {
+        let Some(earlier) = &self.earlier else { return true };
+        self.tracks.values_mut().for_each(|tracks| tracks.retain(|_, it| !it.is_recalled));
+        self.tracks.retain(|_, tracks| !tracks.is_empty());
+        self.is_fresh || self.readings > earlier.readings
+    }
+
+    /// As if its last reading were its only one, and the kernel had logged nothing.
+    pub fn states_only(&self) -> Self {
+        let alone = |tracks: &BTreeMap<String, Track>| {
+            tracks.iter().map(|(name, it)| (name.clone(), Track::new(it.after))).collect()
+        };
+        Self {
+            readings: 1,
+            is_fresh: self.is_fresh,
+            tracks: self.tracks.iter().map(|(owner, it)| (owner.clone(), alone(it))).collect(),
+            facts: self.facts.clone(),
+            failure: self.failure.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn serial_of(&self, owner: &str) -> Option<&str> {
+        Some(self.facts.get(owner)?.get(SERIAL)?)
+    }
+
     pub fn take(&mut self, at: f64, reading: Reading) {
         self.longest_gap = self.longest_gap.max(at - self.last_at.replace(at).unwrap_or(at));
         for (owner, numbers) in reading.numbers {
+            let serials = self.earlier.as_ref().and_then(|it| it.serials.get(&owner));
+            let serials = serials.zip(reading.facts.get(&owner).and_then(|it| it.get(SERIAL)));
+            let rises = self.earlier.as_ref().map(|it| it.rises.get(&owner));
             let tracks = self.tracks.entry(owner).or_default();
+            if serials.is_some_and(|(then, now)| then != now) {
+                tracks.retain(|_, track| !track.is_recalled);
+            }
             for (name, value) in numbers {
-                tracks
-                    .entry(name)
-                    .and_modify(|track| track.follow(value, self.restarted))
-                    .or_insert(Track::new(value));
+                let earlier_rises = rises.map(|counters| {
+                    let all = counters.and_then(|it| it.get(&name)).into_iter().flatten();
+                    all.fold(0, |sum: u64, &(_, rise)| sum.saturating_add(rise))
+                });
+                let track = tracks.entry(name).and_modify(|it| it.follow(value, self.restarted));
+                track.or_insert(Track::new(value)).earlier_rises = earlier_rises;
             }
         }
         for (owner, facts) in reading.facts {

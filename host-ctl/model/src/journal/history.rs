@@ -9,6 +9,7 @@ use rackqual_shared::wire::{Failure, FailureKind, Host, Unavailable};
 use serde::Serialize;
 
 use super::burn_in::BurnIn;
+use super::watch::{self, Recollection};
 use super::{
     Contact, Device, Digest, Event, Header, JobHistory, Nic, Rank, SetAside, Survey, Timeline,
 };
@@ -48,6 +49,7 @@ pub struct History {
     pub tool_error: Option<String>,
     /// No part of the journal: it is given for one judging.
     pub baseline: Option<Reference>,
+    pub watch: Option<Recollection>,
     pub resumptions: Vec<Resumption>,
     boot: Option<String>,
     pub set_aside: BTreeMap<String, SetAside>,
@@ -110,6 +112,7 @@ impl History {
             lost_rank: None,
             tool_error: None,
             baseline: None,
+            watch: None,
             resumptions: Vec::new(),
             boot: None,
             set_aside: BTreeMap::new(),
@@ -191,7 +194,23 @@ impl History {
                 self.kind_of(&device)?;
                 self.set_aside.insert(device, reason);
             }
-            Event::End { stopped } => self.end = Some(stopped),
+            Event::End { stopped } => {
+                self.health.retain(|_, digest| digest.drop_what_was_only_recalled());
+                self.end = Some(stopped);
+            }
+            Event::Watch(earlier) => {
+                let (version, known) = (earlier.rackqual_watch, watch::FORMAT);
+                ensure!(
+                    version <= known,
+                    "this reading is format {version}; this rackqual reads up to {known}"
+                );
+                ensure!(self.health.is_empty(), "the earlier readings come after a later one");
+                for (name, device) in &earlier.devices {
+                    let read_at = at - (earlier.watched - device.read_at);
+                    self.health.insert(name.clone(), Digest::recalling(device, read_at));
+                }
+                self.watch = Some(earlier);
+            }
             Event::Health(reading) => {
                 let subject = self.kind_of(&reading.device)?;
                 ensure!(

@@ -7,6 +7,7 @@ mod history;
 mod job;
 mod reader;
 mod timeline;
+pub mod watch;
 mod writer;
 
 pub use burn_in::{Phase, Stage};
@@ -165,6 +166,8 @@ pub enum Event {
     ToolError {
         text: String,
     },
+    /// What the earlier readings of `rackqual watch` found. It comes first.
+    Watch(watch::Recollection),
     /// The run goes on after it was stopped or killed.
     Resume {
         time: String,

@@ -19,6 +19,8 @@ pub struct Journal {
     pub path: PathBuf,
     pub history: History,
     file: Option<File>,
+    /// Its lines, if it is written only once it is whole.
+    deferred: Option<Vec<u8>>,
     /// Of a journal that was reopened and not yet added to: its length without any torn line.
     reopened: Option<u64>,
     earlier_seconds: f64,
@@ -34,6 +36,7 @@ impl Journal {
             path,
             history,
             file,
+            deferred: None,
             reopened: None,
             earlier_seconds,
             started: Instant::now(),
@@ -48,6 +51,24 @@ impl Journal {
     /// One that is never stored.
     pub fn in_memory(catalogue: &'static Catalogue, header: Header) -> Result<Self> {
         Ok(Self::new(PathBuf::new(), History::new(catalogue, header)?, None))
+    }
+
+    /// One that `save_as` writes, so that it can replace another in one step.
+    pub fn deferred(catalogue: &'static Catalogue, path: PathBuf, header: Header) -> Result<Self> {
+        let mut text = Vec::new();
+        append(&mut text, &header)?;
+        Ok(Self { path, deferred: Some(text), ..Self::in_memory(catalogue, header)? })
+    }
+
+    pub fn save_as(&self, path: &Path) -> Result<()> {
+        let text = self.deferred.as_ref().context("internal error: the journal is on disk")?;
+        let write = || -> io::Result<()> {
+            let mut draft = draft_beside(path)?;
+            draft.write_all(text)?;
+            draft.as_file().sync_data()?;
+            draft.persist(path).map(drop).map_err(|failure| failure.error)
+        };
+        write().with_context(|| format!("cannot write the journal {}", path.display()))
     }
 
     /// It has its header and its lock from the moment that it has its name.
@@ -108,6 +129,7 @@ impl Journal {
         let seconds = self.earlier_seconds + self.started.elapsed().as_secs_f64();
         let line = Line { at: (seconds * 1e4).round() / 1e4, event };
         self.write(|file| append(file, &line));
+        let _memory_takes_all = self.deferred.as_mut().map(|text| append(text, &line));
         if let Err(error) = self.history.apply(line.at, line.event) {
             self.error.get_or_insert_with(|| format!("internal error: {error}"));
         }
@@ -135,7 +157,7 @@ impl Journal {
 
     /// For a run that turned out to be mistyped before it measured anything.
     pub fn discard(self) {
-        if self.reopened.is_none() {
+        if self.reopened.is_none() && self.deferred.is_none() {
             let _gone = fs::remove_file(&self.path);
         }
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use rackqual_fleet::{FABRIC_ROSTER, ledger};
+use rackqual_model::journal::watch::RECORDS_SUFFIX;
 use rackqual_model::output::note;
 use rackqual_model::{journal, waiver};
 use walkdir::{DirEntry, WalkDir};
@@ -75,7 +76,10 @@ impl Found {
     fn under(dir: &Path) -> Self {
         let (mut found, mut folders) = (Self::default(), HashSet::new());
         let is_new = |entry: &DirEntry| {
-            !entry.file_type().is_dir() || folders.insert(real_path(entry.path()))
+            let holds_old_readings =
+                entry.depth() > 0 && entry.file_name().to_string_lossy().ends_with(RECORDS_SUFFIX);
+            !entry.file_type().is_dir()
+                || !holds_old_readings && folders.insert(real_path(entry.path()))
         };
         for entry in WalkDir::new(dir)
             .follow_links(true)

@@ -40,7 +40,7 @@ struct Card {
 impl Card {
     /// Adds what a load on its cable does to its counters.
     fn count_errors(&self) -> io::Result<()> {
-        self.node.count_port_errors(&self.device)
+        self.node.count_port_errors(&self.device, 1)
     }
 }
 

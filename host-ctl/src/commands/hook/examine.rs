@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use rackqual_checks::{judge, read_journal};
@@ -19,6 +19,12 @@ use rackqual_report::fleet::gather_node;
 use rackqual_report::output::print;
 
 use super::{Arguments, Caller, scratch};
+use crate::commands::run::host_name;
+
+/// What follows it is left out of a drain's reason.
+pub const ADVICE: &str = ". Next: ";
+const AGE_OF_A_RUN: Duration = Duration::from_secs(7 * 86_400);
+const AGE_OF_A_READING: Duration = Duration::from_secs(15 * 60);
 
 struct Answer {
     verdict: Verdict,
@@ -30,7 +36,10 @@ struct Answer {
 pub fn answer(arguments: &Arguments, node: &str) {
     let found = match &arguments.cached {
         Some(dir) => arguments.recall(dir, node),
-        None => arguments.measure(node),
+        None => match arguments.measure(node) {
+            Ok(live) if live.verdict == Verdict::Fail => Ok(live),
+            live => arguments.watched_failure(node).map_or(live, Ok),
+        },
     };
     let Answer { verdict, words, journal } = found.unwrap_or_else(|error| Answer {
         verdict: Verdict::Inconclusive,
@@ -99,6 +108,18 @@ impl Arguments {
         Ok(command)
     }
 
+    /// A watch that has stopped, or was never started, leaves the answer to the hook's own reading.
+    fn watched_failure(&self, node: &str) -> Option<Answer> {
+        let dir = self.watched.as_ref()?;
+        // The service goes by the host name, which Slurm's name for the node need not be.
+        let names = [node.into(), host_name(self.forwarded.simulate)];
+        let name = names.iter().find(|name| Journal::path(dir, name).exists())?;
+        let recalled = self.recall(dir, name);
+        let unused =
+            |error: &_| note(format_args!("rackqual: {} is left out: {error:#}", dir.display()));
+        recalled.inspect_err(unused).ok().filter(|answer| answer.verdict == Verdict::Fail)
+    }
+
     fn recall(&self, dir: &Path, node: &str) -> Result<Answer> {
         let report = gather_node(dir, node)?;
         let extras = report.fleet.iter().flat_map(|fleet| &fleet.extras);
@@ -113,15 +134,18 @@ impl Arguments {
             );
         } else {
             let age = node.start().and_then(|start| SystemTime::now().duration_since(start).ok());
+            let usual = if node.watch.is_some() { AGE_OF_A_READING } else { AGE_OF_A_RUN };
             ensure!(
-                age.unwrap_or_default() <= self.max_age,
+                age.unwrap_or_default() <= self.max_age.unwrap_or(usual),
                 "the last run, of {started}, is too old"
             );
         }
         if let Some(stray) = report.strays().next().filter(|_| !has_failed) {
             bail!("{}", stray.error);
         }
-        Ok(Answer { words: format!("on {} {}", day(started), answer.words), ..answer })
+        let (found, advice) =
+            answer.words.split_at(answer.words.find(ADVICE).unwrap_or(answer.words.len()));
+        Ok(Answer { words: format!("{found}, on {}{advice}", day(started)), ..answer })
     }
 
     /// The part and its fault come first, since a caller may keep little of the line.
@@ -148,7 +172,7 @@ impl Arguments {
         if faults.len() > 1 {
             words += &format!(" and {} more", faults.len() - 1);
         }
-        words += &format!(": {} ({})", finding.code.action(), finding.message);
+        words += &format!(": {}{ADVICE}{}", finding.message, finding.code.action());
         let verdict = if effect(finding) == Effect::Fail { Verdict::Fail } else { node.verdict };
         Answer { verdict, words, journal: None }
     }

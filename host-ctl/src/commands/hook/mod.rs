@@ -32,6 +32,8 @@ use super::run::node_name;
 const GRACE: Duration = Duration::from_millis(900);
 /// node-problem-detector cuts a message here.
 const SHORT_LINE: usize = 80;
+/// Of a drain's reason, which sinfo shows beside many others. NHC makes one of the whole line.
+const REASON: usize = 110;
 const LONG_LINE: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -77,11 +79,15 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
     /// Measure nothing, and answer from this node's journals under this folder
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["keep", "Forwarded"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["keep", "Forwarded"], group = "saved")]
     cached: Option<PathBuf>,
-    /// If the newest journal is older than this, there is no verdict
-    #[arg(long, value_name = "D", default_value = "7days", requires = "cached", value_parser = units::duration)]
-    max_age: Duration,
+    /// Also fail if the last reading of rackqual watch in this folder did
+    #[arg(long, value_name = "DIR", conflicts_with = "cached", group = "saved")]
+    watched: Option<PathBuf>,
+    /// If the newest journal is older than this, it gives no verdict [default: 7days, or 15min for a
+    /// reading of rackqual watch]
+    #[arg(long, value_name = "D", requires = "saved", value_parser = units::duration)]
+    max_age: Option<Duration>,
     /// Give the simulated node a fault
     #[arg(long = "fault", value_name = "KIND@DEVICE", requires = "simulate", value_delimiter = ',', value_parser = Fault::parse)]
     faults: Vec<Fault>,
@@ -112,23 +118,38 @@ impl Caller {
         }
     }
 
-    /// Prints one line of ASCII, and gives it.
+    /// Prints one line of ASCII, and gives it as short as a drain's reason.
     fn answer(self, verdict: Verdict, words: &str) -> String {
         let word = match verdict {
             Verdict::Pass => "PASS",
             Verdict::Fail => "FAIL",
             Verdict::Inconclusive => "UNKNOWN",
         };
-        let most = if self == Self::NodeProblemDetector { SHORT_LINE } else { LONG_LINE };
-        let plain = |c: char| if c.is_ascii_graphic() { c } else { ' ' };
         let whole = format!("{word} {words}");
-        let line: String = whole.chars().map(plain).take(most).collect();
-        if whole.len() > most {
+        let without_advice = whole.split_once(examine::ADVICE).map_or(&*whole, |(start, _)| start);
+        let line = match self {
+            Self::NodeProblemDetector => cut(without_advice, SHORT_LINE),
+            Self::Nhc if verdict == Verdict::Fail => cut(without_advice, REASON),
+            _ => cut(&whole, LONG_LINE),
+        };
+        if line.len() < whole.len() {
             note(&whole);
         }
         print(&format!("{line}\n"));
-        line
+        cut(without_advice, REASON)
     }
+}
+
+/// As ASCII, and ending with a whole word if one ends near the limit.
+fn cut(text: &str, most: usize) -> String {
+    const MORE: &str = "...";
+    let plain: String = text.chars().map(|c| if c.is_ascii_graphic() { c } else { ' ' }).collect();
+    if plain.len() <= most {
+        return plain;
+    }
+    let room = most - MORE.len();
+    let end = plain[..=room].rfind(' ').filter(|&end| end > room * 3 / 4).unwrap_or(room);
+    plain[..end].to_owned() + MORE
 }
 
 /// The exit status for a command line that did not parse, if it was meant for a hook.
@@ -160,10 +181,10 @@ pub fn execute(arguments: &Arguments) -> u8 {
         (Verdict::Inconclusive, format!("rackqual: {error:#}"), String::new())
     });
     status.store(caller.status(verdict, arguments.drain), Ordering::Relaxed);
-    let line = caller.answer(verdict, &words);
+    let reason = caller.answer(verdict, &words);
     notes.lines().for_each(note);
     if verdict == Verdict::Fail && arguments.drains_itself() {
-        match slurm::drain(node, &line, arguments.timeout().saturating_sub(start.elapsed())) {
+        match slurm::drain(node, &reason, arguments.timeout().saturating_sub(start.elapsed())) {
             Ok(done) => note(done),
             Err(error) => note(format_args!("rackqual: cannot drain {node}: {error:#}")),
         }
