@@ -9,6 +9,7 @@ use rackqual_shared::wire::jobs;
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
+const LONGEST_PATH: usize = 1024;
 
 /// The profiles are the defaults in these rows.
 pub struct Parameter<C> {
@@ -51,4 +52,10 @@ pub fn one_of<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<
 /// `None` if the text is `word`, such as `auto`.
 pub fn unless<T>(word: &str, text: &str, parse: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
     (names::plain(text) != word).then(parse).transpose()
+}
+
+/// A shared library's path, or `None` for the one that the loader finds.
+pub fn library(text: &str) -> Result<Option<String>> {
+    ensure!((1..=LONGEST_PATH).contains(&text.len()), "a path has 1 to {LONGEST_PATH} bytes");
+    unless("auto", text, || Ok(text.into()))
 }

@@ -19,7 +19,7 @@ use crate::Check;
 use crate::check::Definition;
 use crate::common::fabric::ScanRules;
 use crate::gpu_collective::workload::MOST_BYTES;
-use crate::parameter::{MIB, Parameter, count_in, size_in, some_share, timed_seconds, unless};
+use crate::parameter::{MIB, Parameter, count_in, library, size_in, some_share, timed_seconds};
 
 pub const ID: &str = "fabric.collective";
 const RANKS: &str = "most_ranks";
@@ -89,9 +89,7 @@ fn parameters() -> Vec<Parameter<FabricCollective>> {
             meaning: "The path of the nodes' NCCL, or `auto` for the one that the loader finds",
             quick: "auto",
             standard: "auto",
-            set: |check, text| {
-                unless("auto", text, || Ok(text.into())).map(|it| check.library = it)
-            },
+            set: |check, text| library(text).map(|it| check.library = it),
         },
     ]
 }

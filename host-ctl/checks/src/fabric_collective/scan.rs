@@ -9,6 +9,7 @@ use rackqual_model::codes::Code;
 use rackqual_model::fabric::cluster::{Reply, Seat, Worker};
 use rackqual_model::fabric::collective::{COLLECTIVE, Collective, NO_NCCL};
 use rackqual_model::journal::Device;
+use rackqual_model::machine::NODE;
 use rackqual_model::units::Unit;
 use rackqual_shared::wire::FailureKind;
 
@@ -192,8 +193,13 @@ impl<'a> CollectiveScan<'a> {
     /// Takes what only one rank can have caused, and says whether there was any.
     fn take_own(&mut self, team: &Team, replies: &[Reply]) -> bool {
         for (&rank, reply) in team.ranks.iter().zip(replies) {
-            self.gpus[rank].skipped =
-                reply.observations.iter().find_map(|it| it.get(&NO_NCCL)).cloned();
+            match reply.observations.iter().find_map(|it| it.get(&NO_NCCL)) {
+                // The plan asked for this library, so its absence is no pass.
+                Some(why) if self.settings.library.is_some() => {
+                    self.gpus[rank].verdict = Some(Conclusion::new(Code::SoftwareError, NODE, why));
+                }
+                why => self.gpus[rank].skipped = why.cloned(),
+            }
             self.gpus[rank].most_ranks = self.gpus[rank].most_ranks.max(team.ranks.len());
             let Some(failure) = own_failure(reply) else { continue };
             let code = match failure.kind {

@@ -148,3 +148,10 @@ fn a_bad_leaf_hides_no_bad_gpu_behind_it() {
         cluster("fabric.*", 41).fault("uplink-degraded@leaf5").fault("n2:straggler@gpu5=10%").run();
     assert_eq!(scan.blames(), ["n2:collective-slow@gpu5", "uplink-degraded@leaf5"]);
 }
+
+#[test]
+fn a_library_that_the_plan_names_must_load() {
+    let named = cluster("fabric.*", 6).set("fabric.collective.library=/opt/libnccl.so.2");
+    let scan = named.run_on(|tree| tree.design.without_nccl.push(4));
+    assert_eq!((scan.count(Verdict::Pass), scan.verdicts[4]), (5, Verdict::Inconclusive));
+}

@@ -10,7 +10,6 @@ pub(crate) mod workload;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use rackqual_model::catalogue::{Scope, Spec, Subject};
 use rackqual_model::fabric::collective::{COLLECTIVE, Collective, Operation};
 use rackqual_model::job::{Batch, Job};
@@ -24,7 +23,7 @@ use self::trials::{Trials, gpu};
 pub use self::workload::STALLED;
 use crate::check::Definition;
 use crate::common::between_gpus::{self, read_nvlinks};
-use crate::parameter::{MIB, Parameter, count_in, size_in, unless};
+use crate::parameter::{MIB, Parameter, count_in, library, size_in};
 use crate::workload::Workload;
 use crate::{Check, Turn};
 
@@ -37,7 +36,6 @@ const SIMULATED_PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE_SHARE: f64 = 0.8;
 /// The buffer is cut by this where any of the data crosses PCIe.
 const PCIE_CUT: u64 = 8;
-const LONGEST_PATH: usize = 1024;
 
 #[derive(Default)]
 pub struct Collectives {
@@ -102,14 +100,9 @@ fn parameters() -> Vec<Parameter<Collectives>> {
             meaning: "The path of NCCL. `auto` is the `libnccl.so.2` that the loader finds",
             quick: "auto",
             standard: "auto",
-            set: |check, text| unless("auto", text, || path(text)).map(|it| check.library = it),
+            set: |check, text| library(text).map(|it| check.library = it),
         },
     ]
-}
-
-fn path(text: &str) -> Result<String> {
-    ensure!((1..=LONGEST_PATH).contains(&text.len()), "a path has 1 to {LONGEST_PATH} bytes");
-    Ok(text.into())
 }
 
 impl Collectives {
