@@ -1,6 +1,6 @@
 //! The flags of `rackqual run` that other commands check, and then pass on to one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Command, FromArgMatches};
@@ -42,6 +42,23 @@ pub struct Forwarded {
     pub simulate: bool,
 }
 
+/// A plan file's settings, those of `--set`, and those of the other flags. A later one wins.
+pub fn in_order(
+    plan: Option<&Path>,
+    set: &[Setting],
+    (profile, duration, checks): (Option<Profile>, Option<&str>, &[String]),
+) -> Result<Vec<Setting>> {
+    let flags = [
+        ("profile", "--profile", profile.map(|profile| profile.to_string())),
+        ("duration", "--duration", duration.map(Into::into)),
+        ("checks", "--check", (!checks.is_empty()).then(|| checks.join(","))),
+    ];
+    let given =
+        flags.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag)));
+    let from_file = plan.map_or(Ok(Vec::new()), Setting::from_file)?;
+    Ok(from_file.into_iter().chain(set.iter().cloned()).chain(given).collect())
+}
+
 impl Forwarded {
     /// Undoes `resolve`.
     pub fn from_flags(flags: &[String]) -> Result<Self> {
@@ -57,16 +74,8 @@ impl Forwarded {
     /// The plan that the run will make, and all its flags but `--plan`.
     pub fn resolve(&self, usual: Profile) -> Result<(Plan, Vec<String>)> {
         let mut settings = vec![Setting::new("profile", &usual.to_string(), "--profile")];
-        settings.extend(self.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?);
-        settings.extend(self.settings.iter().cloned());
-        let own = [
-            ("profile", "--profile", self.profile.map(|profile| profile.to_string())),
-            ("duration", "--duration", self.duration.clone()),
-            ("checks", "--check", (!self.checks.is_empty()).then(|| self.checks.join(","))),
-        ];
-        settings.extend(
-            own.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag))),
-        );
+        let flags = (self.profile, self.duration.as_deref(), &self.checks[..]);
+        settings.extend(in_order(self.plan.as_deref(), &self.settings, flags)?);
         let plan = Plan::new(&settings, self.simulate)?;
         if self.simulate {
             rackqual_sim::Platform::new(plan.platform.as_deref(), plan.shape)?;

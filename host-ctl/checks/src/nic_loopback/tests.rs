@@ -59,3 +59,18 @@ fn a_slow_gpu_with_another_user_is_no_fault_of_the_card() {
     let run = four_gpus().fault("acs-on@rail1").fault("tenant-arrives@gpu1").run();
     assert_eq!(run.blames(), ["gpu-in-use@gpu1"]);
 }
+
+#[test]
+fn a_lone_card_far_from_the_gpus_needs_no_gpudirect_unless_the_plan_counts_it() {
+    let is_kept =
+        |path: &String| !["0002:0", "0010:0", "0012:0"].iter().any(|it| path.contains(it));
+    let node = || {
+        let tray = rehearse(ID).set("simulate.platform=gb200").edited(|recording| {
+            recording.files.retain(|path, _| is_kept(path));
+            recording.links.retain(|_, target| is_kept(target));
+        });
+        tray.fault("no-gpudirect@rail0")
+    };
+    assert_eq!(node().run().blames(), ["gpudirect-unused@rail0"]);
+    assert_eq!(node().set("expect.rails=1").run().blames(), ["no-gpudirect@rail0"]);
+}

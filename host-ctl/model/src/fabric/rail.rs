@@ -51,14 +51,6 @@ pub struct FarEnd {
     pub port: Option<u16>,
 }
 
-impl Rail {
-    /// The most that it can move between memory and the wire.
-    pub fn peak(&self) -> Option<f64> {
-        let line = self.bytes_per_second?;
-        Some(self.pcie_bytes_per_second.map_or(line, |pcie| line.min(pcie)))
-    }
-}
-
 impl std::fmt::Display for LinkLayer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(if *self == Self::Infiniband { "InfiniBand" } else { "Ethernet" })

@@ -279,7 +279,7 @@ fn a_lone_card_counts_once_it_has_had_a_link_and_soft_roce_only_alone() {
     assert_eq!(server.rails(), "0@0");
     server.unplug(&[0]);
     assert_eq!(server.rails(), "rxe0");
-    assert_eq!(server.found(&[], None)[0].peak(), None);
+    assert_eq!(server.found(&[], None)[0].bytes_per_second, None);
     server.set(0, "counters/port_rcv_packets", "12");
     assert_eq!(server.rails(), "0@0");
 }

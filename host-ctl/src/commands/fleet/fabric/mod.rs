@@ -25,6 +25,7 @@ use rackqual_sim::fat_tree::FatTree;
 use self::folder::Folder;
 use self::launch::{Job, Launch};
 use super::{Selection, fresh_folder, placed_fault, present};
+use crate::commands::forwarded;
 use crate::commands::run::random_seed;
 
 /// Four times the largest cluster that has been modelled.
@@ -78,16 +79,8 @@ impl Arguments {
         if !chosen.is_empty() {
             names::choose("check of the fabric", &chosen, &ids).context("--check")?;
         }
-        let mut settings = self.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
-        settings.extend(self.settings.iter().cloned());
-        let own = [
-            ("profile", "--profile", self.profile.map(|profile| profile.to_string())),
-            ("duration", "--duration", self.duration.clone()),
-            ("checks", "--check", Some(chosen).filter(|chosen| !chosen.is_empty())),
-        ];
-        settings.extend(
-            own.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag))),
-        );
+        let flags = (self.profile, self.duration.as_deref(), &self.checks[..]);
+        let settings = forwarded::in_order(self.plan.as_deref(), &self.settings, flags)?;
         Plan::for_fabric(&settings, self.is_simulated())
     }
 
