@@ -137,11 +137,11 @@ impl Arguments {
             command
         })?;
         let let_go =
-            [1, 3, 8, 15].map(|seconds| self.seconds_to_let_go(Duration::from_secs(seconds)));
+            [1, 3, 7, 11].map(|seconds| self.seconds_to_let_go(Duration::from_secs(seconds)));
         header(out, &["Result", "rackqual"])?;
         writeln!(out, "| `passive` | {:.2} s |", wall(&passive)?)?;
         writeln!(out, "| `standard` | {:.1} s |", wall(&standard)?)?;
-        writeln!(out, "| `selftest`, all 9 plants located | {:.1} s |", wall(&selftest)?)?;
+        writeln!(out, "| `selftest`, every plant located | {:.1} s |", wall(&selftest)?)?;
         let longest = let_go
             .into_iter()
             .try_fold(0.0, |longest: f64, seconds| seconds.map(|it| longest.max(it)))?;
@@ -152,6 +152,8 @@ impl Arguments {
         for name in [
             "stress_bf16_rate",
             "cublas_bf16_rate",
+            "stress_fp8_rate",
+            "cublas_fp8_rate",
             "stress_mixed_rate",
             "stress_fp32_rate",
             "stress_fp64_rate",

@@ -28,6 +28,20 @@ extern "C" __global__ void split_warp_copy(Cell *even_to, const Cell *even_from,
     }
 }
 
+// The same copies as nvbandwidth makes them: a thread has one cell, and copies it again and again, so
+// the CPU's cache answers. Reads that disagree leave a zero, which no pattern has.
+extern "C" __global__ void repeated_split_warp_copy(Cell *even_to, const Cell *even_from, Cell *odd_to,
+                                                    const Cell *odd_from, u64 count, u32 repeats) {
+    const u32 warp = threadIdx.x / WARP;
+    const u64 cell = u64(blockIdx.x) * (blockDim.x / 2) + warp / 2 * WARP + threadIdx.x % WARP;
+    Cell kept = {};
+    for (u32 repeat = 0; repeat < repeats && cell < count; repeat++) {
+        const Cell read = __ldcg((warp % 2 ? odd_from : even_from) + cell);
+        kept = repeat == 0 || (read.x == kept.x && read.y == kept.y) ? read : Cell{};
+        __stcg((warp % 2 ? odd_to : even_to) + cell, kept);
+    }
+}
+
 #if __CUDA_ARCH__ >= 900
 // One thread a block has the tensor memory accelerator move one tile through shared memory.
 extern "C" __global__ void tma_copy(char *to, const char *from, u64 bytes, u32 tile_bytes) {
@@ -40,9 +54,7 @@ extern "C" __global__ void tma_copy(char *to, const char *from, u64 bytes, u32 t
 
     tma_prepare(barrier);
     tma_load(stage, from + offset, size, barrier, 0);
-    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
-                 ::"l"(to + offset), "r"(stage), "r"(size) : "memory");
-    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+    tma_store(to + offset, stage, size);
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 #endif

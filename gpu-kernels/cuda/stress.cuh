@@ -1,9 +1,8 @@
 // Load on every unit of an SM, in which every result is compared with the host's.
 // src/cuda/answers.rs makes the inputs and their right results.
 #pragma once
+#include "load.cuh"
 #include "pattern.cuh"
-
-enum Unit : u32 { TENSOR, FP32, FP64, HBM, UNITS };
 
 constexpr u32 STRESS_THREADS = 512;
 // A warp multiplies ROWS tiles of 16 x 16 by COLUMNS tiles of 16 x 8, in two sets by turns. The
@@ -23,55 +22,12 @@ struct Questions {
 };
 static_assert(sizeof(Questions) == 14336, "see Questions");
 
-// For each unit of each SM. `expected` and `observed` are the first wrong pair, as doubles.
-struct UnitTally {
-    u64 rounds;
-    u64 wrong;
-    double expected;
-    double observed;
-};
-
-struct Stress {
-    const Questions *questions;
-    UnitTally (*tallies)[UNITS];
-    Cell *cells;
-    u64 cell_count;
-    u64 key;
-    u64 first_tile;
-    u64 nanoseconds;
-    // Half of a pulse's period, or 0.
-    u64 pulse_nanoseconds;
-    u32 tensor_only;
-    // For the self-test: this SM adds `planted` to a sum.
-    u32 planted_sm;
-    float planted;
-};
-static_assert(sizeof(Stress) == 80 && offsetof(Stress, tensor_only) == 64, "see RawStress");
-
-// A NaN equals nothing, so it is wrong too.
-template <typename T>
-__device__ inline void judge(UnitTally &tally, T observed, T expected) {
-    if (!(observed == expected) && atomicAdd(&tally.wrong, 1ull) == 0) {
-        tally.expected = expected;
-        tally.observed = observed;
-    }
+__device__ inline const Questions &questions(const Stress &job) {
+    return *static_cast<const Questions *>(job.questions);
 }
 
-// Gives how many rounds of `work` fitted into the slice.
-template <typename Work>
-__device__ inline u64 repeat(const Stress &job, Work work) {
-    const u64 start = __shfl_sync(WHOLE_WARP, nanoseconds(), 0);
-    u64 rounds = 0, now = start;
-    do {
-        if (rounds > 0 && job.pulse_nanoseconds != 0 && now / job.pulse_nanoseconds % 2 != 0) {
-            __nanosleep(2000);
-        } else {
-            work(now);
-            rounds++;
-        }
-        now = __shfl_sync(WHOLE_WARP, nanoseconds(), 0);
-    } while (now - start < job.nanoseconds);
-    return rounds;
+__device__ inline u64 warp_time() {
+    return __shfl_sync(WHOLE_WARP, nanoseconds(), 0);
 }
 
 // A point goes round a circle by shears, which neither grow nor shrink an error: it lasts to the end.
@@ -106,16 +62,16 @@ __device__ inline u64 multiply(const Stress &job, UnitTally (&tallies)[UNITS], u
     uint2 b[SETS][COLUMNS];
     for (u32 set = 0; set < SETS; set++) {
         for (u32 row = 0; row < ROWS; row++) {
-            a[set][row] = job.questions->a[set][row][lane];
+            a[set][row] = questions(job).a[set][row][lane];
         }
         for (u32 column = 0; column < COLUMNS; column++) {
-            b[set][column] = job.questions->b[set][column][lane];
+            b[set][column] = questions(job).b[set][column][lane];
         }
     }
     const float planted = sm_id() == job.planted_sm ? job.planted : 0;
-    return repeat(job, [&](u64 now) {
+    return repeat(job, warp_time, [&](u64 now) {
         if (!job.tensor_only && ((now >> 20) + blockIdx.x) % 8 == 0) {
-            orbit<double>(job.questions->orbit64, tallies[FP64], lane);
+            orbit<double>(questions(job).orbit64, tallies[FP64], lane);
             fp64_rounds++;
             return;
         }
@@ -137,7 +93,7 @@ __device__ inline u64 multiply(const Stress &job, UnitTally (&tallies)[UNITS], u
 #pragma unroll
         for (u32 i = 0; i < ROWS * COLUMNS; i++) {
             const float4 sum = sums[i / COLUMNS][i % COLUMNS];
-            const float4 answer = job.questions->product[i / COLUMNS][i % COLUMNS][lane];
+            const float4 answer = questions(job).product[i / COLUMNS][i % COLUMNS][lane];
             if (!(sum.x == answer.x & sum.y == answer.y & sum.z == answer.z & sum.w == answer.w)) {
                 judge(tally, sum.x, answer.x);
                 judge(tally, sum.y, answer.y);
@@ -153,7 +109,7 @@ __device__ inline u64 multiply(const Stress &job, UnitTally (&tallies)[UNITS], u
 __device__ inline u64 stream(const Stress &job, UnitTally &tally, u32 lane) {
     const u64 tiles = job.cell_count / (CELLS_IN_FLIGHT * WARP), streams = gridDim.x * 4;
     u64 tile = (job.first_tile + blockIdx.x * 4 + threadIdx.x / WARP % 4) % tiles;
-    return repeat(job, [&](u64) {
+    return repeat(job, warp_time, [&](u64) {
         const u64 first = tile * CELLS_IN_FLIGHT * WARP + lane;
         Cell cells[CELLS_IN_FLIGHT];
         for (u32 i = 0; i < CELLS_IN_FLIGHT; i++) {
@@ -183,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(STRESS_THREADS, 1) stress(const Str
     if (row == 3) {
         count(HBM, stream(job, tallies[HBM], lane));
     } else if (row == 2) {
-        count(FP32, repeat(job, [&](u64) { orbit<float>(job.questions->orbit32, tallies[FP32], lane); }));
+        count(FP32, repeat(job, warp_time, [&](u64) { orbit<float>(questions(job).orbit32, tallies[FP32], lane); }));
     } else {
 #if __CUDA_ARCH__ >= 800
         u64 fp64_rounds = 0;
@@ -191,7 +147,7 @@ extern "C" __global__ void __launch_bounds__(STRESS_THREADS, 1) stress(const Str
         count(TENSOR, rounds - fp64_rounds);
         count(FP64, fp64_rounds);
 #else
-        count(FP64, repeat(job, [&](u64) { orbit<double>(job.questions->orbit64, tallies[FP64], lane); }));
+        count(FP64, repeat(job, warp_time, [&](u64) { orbit<double>(questions(job).orbit64, tallies[FP64], lane); }));
         judge(tallies[FP64], sm_id() == job.planted_sm ? job.planted : 0.0f, 0.0f);
 #endif
     }

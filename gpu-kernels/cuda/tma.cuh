@@ -1,4 +1,4 @@
-// Loads by the tensor memory accelerator. `barrier` and `stage` are addresses in shared memory.
+// Copies by the tensor memory accelerator. `barrier` and `stage` are addresses in shared memory.
 #pragma once
 #include "common.cuh"
 
@@ -24,5 +24,12 @@ __device__ inline void tma_load(u32 stage, const void *from, u32 size, u32 barri
             __trap();
         }
     }
+}
+
+// Only starts the copy. The caller waits for its bulk group.
+__device__ inline void tma_store(void *to, u32 stage, u32 size) {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                 ::"l"(to), "r"(stage), "r"(size) : "memory");
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 #endif

@@ -11,6 +11,7 @@ use rackqual_shared::wire::{
 
 use crate::collective::{Found, Settings};
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
+use crate::units::{Exercise, Marks, UnitTest};
 use crate::{Loaded, Sharing, Slice};
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -98,8 +99,13 @@ pub trait Gpu {
     /// Gives each block's start and end, in seconds on the GPU's clock since the first start.
     fn put(&mut self, puts: &Puts) -> Result<Vec<(f64, f64)>>;
 
-    /// `None` if the load is cuBLAS's, and there is no cuBLAS.
+    /// `None` if this GPU, or its cuBLAS, has no such load.
     fn stress(&mut self, slice: &Slice) -> Result<Option<Loaded>>;
+
+    /// Those that this GPU and its driver can run. On a machine's first run, they must be compiled.
+    fn unit_tests(&mut self) -> Result<Vec<&'static UnitTest>>;
+
+    fn exercise(&mut self, exercise: &Exercise) -> Result<Marks>;
 
     /// Runs a kernel that does nothing for this long.
     fn stall(&mut self, time: std::time::Duration) -> Result<()>;
@@ -196,9 +202,13 @@ pub enum Op {
     Copy(Engine, Transfer),
     /// Two transfers of one length, made by alternate warps of one kernel.
     SplitWarp(Transfer, Transfer),
+    /// The same as nvbandwidth makes them: each address is copied `Op::REPEATS` times in a row.
+    RepeatedSplitWarp(Transfer, Transfer),
 }
 
 impl Op {
+    pub const REPEATS: u32 = 16;
+
     pub fn fill(span: Span, pattern: Pattern) -> Self {
         Self::Sweep(Sweep { write: Some((pattern, Writes::All)), ..Sweep::over(span) })
     }

@@ -9,6 +9,7 @@ pub mod management;
 pub mod pattern;
 pub mod send;
 mod sharing;
+pub mod units;
 
 pub use device::{
     Answers, Buffer, Chase, Engine, Gpu, Mismatch, Node, Op, Outcome, Puts, Result, Span, Sweep,

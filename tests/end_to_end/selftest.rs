@@ -10,7 +10,7 @@ pub fn assert_every_plant_is_located_and_nothing_is_stored(flags: &str) {
         (Some(0), "pass"),
         "{outcome:#}"
     );
-    assert_eq!(items(&outcome["plants"]).filter(|plant| plant["located"] == true).count(), 9);
+    assert_eq!(items(&outcome["plants"]).filter(|plant| plant["located"] == true).count(), 21);
     assert_eq!(std::fs::read_dir(site.path("")).unwrap().count(), 0);
 }
 
@@ -26,7 +26,7 @@ fn nothing_is_planted_on_a_gpu_that_is_faulty_or_busy() {
     {
         let run = Site::new().call(&format!("selftest --simulate --fault {fault}@gpu0"));
         assert_eq!(run.status, Some(status));
-        assert!(run.stdout.contains(words) && run.stdout.contains("0 of 9"), "{}", run.stdout);
+        assert!(run.stdout.contains(words) && run.stdout.contains("0 of 21"), "{}", run.stdout);
     }
     Site::new().call("selftest --simulate --gpu gpu9").assert_refused("unknown GPU");
     Site::new().call("run --simulate --plant nan").assert_refused("--plant");

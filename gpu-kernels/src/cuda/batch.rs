@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::CUevent_flags;
+use cudarc::driver::result;
+use cudarc::driver::sys::{CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use super::error::Doing;
@@ -18,6 +19,8 @@ use crate::{Buffer, Engine, Joint, Op, Outcome, Result};
 const LATCH_BUDGET: Duration = Duration::from_millis(50);
 /// Other processes, perhaps on other nodes, have to queue their work too.
 const JOINT_BUDGET: Duration = Duration::from_secs(2);
+const SPIN_FOR: Duration = Duration::from_millis(1);
+const NAP: Duration = Duration::from_micros(200);
 const MAX_OPS: usize = 256;
 
 pub struct Batcher {
@@ -99,6 +102,8 @@ impl Batcher {
 
     /// Waits for the lanes that were last started.
     pub fn finish(&self, lanes: &[&[Op]]) -> Result<Vec<Vec<Outcome>>> {
+        let used: usize = lanes.iter().map(|lane| lane.len() + 1).sum();
+        self.marks[..used].last().into_iter().for_each(doze_until);
         self.context.synchronize().doing("running on the GPU")?;
         let mismatches: Vec<RawMismatch> = self.mismatches.region().read()?;
         let time = |mark: usize| {
@@ -140,8 +145,23 @@ fn enqueue(
                 Engine::Tma => kernels.tma_copy(stream, to, from),
             }
         }
-        Op::SplitWarp(even, odd) => {
-            kernels.split_warp_copy(stream, buffers.ends(even)?, buffers.ends(odd)?)
+        Op::SplitWarp(even, odd) | Op::RepeatedSplitWarp(even, odd) => {
+            let repeats = matches!(op, Op::RepeatedSplitWarp(..));
+            kernels.split_warp_copy(stream, buffers.ends(even)?, buffers.ends(odd)?, repeats)
+        }
+    }
+}
+
+/// The driver waits by spinning, which would take a core from a test of the host. An error is left
+/// for the next wait to report.
+#[allow(unsafe_code)]
+pub fn doze_until(event: &CudaEvent) {
+    let began = Instant::now();
+    // SAFETY: the event is live.
+    let query = || unsafe { result::event::query(event.cu_event()) };
+    while query().is_err_and(|error| error.0 == CUresult::CUDA_ERROR_NOT_READY) {
+        if began.elapsed() > SPIN_FOR {
+            std::thread::sleep(NAP);
         }
     }
 }

@@ -1,123 +1,240 @@
-//! cuBLAS's BF16 product, if the library is there.
+//! Products by the site's cuBLASLt, which reaches tensor instructions that our own kernels do not.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::sync::{Arc, LazyLock};
+use std::{ptr, thread};
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUevent_flags;
+use cudarc::driver::{CudaContext, CudaFunction, CudaStream, PushKernelArg};
 use libloading::Library;
 use rackqual_shared::wire::Failure;
 
-use super::memory::Region;
+use super::answers::{Precision, Product};
+use super::error::Doing;
+use super::kernels::grid;
+use super::memory::{DeviceMemory, Region};
 use crate::Result;
 
 type Handle = *mut c_void;
-type GemmEx = unsafe extern "C" fn(
+type Matmul = unsafe extern "C" fn(
     Handle,
-    c_int,
-    c_int,
-    c_int,
-    c_int,
-    c_int,
+    Handle,
     *const f32,
     u64,
-    c_int,
-    c_int,
+    Handle,
     u64,
-    c_int,
-    c_int,
+    Handle,
     *const f32,
     u64,
-    c_int,
-    c_int,
-    c_int,
-    c_int,
+    Handle,
+    u64,
+    Handle,
+    *const c_void,
+    u64,
+    usize,
+    *mut c_void,
 ) -> c_int;
+type Destroy = unsafe extern "C" fn(Handle) -> c_int;
 
-const PLAIN: c_int = 0;
+const TRANSPOSE_A: c_int = 3;
+const FAST_ACCUMULATION: c_int = 25;
 const TRANSPOSED: c_int = 1;
 const REAL_FP32: c_int = 0;
 const REAL_BF16: c_int = 14;
+const REAL_E4M3: c_int = 28;
 const COMPUTE_FP32: c_int = 68;
-const ANY_ALGORITHM: c_int = -1;
+const NOT_SUPPORTED: c_int = 15;
+const WORKSPACE_BYTES: usize = 32 << 20;
+const CHECK_THREADS: u32 = 512;
+const ACTION: &str = "running cuBLASLt's load";
 
-pub struct Cublas {
-    handle: Handle,
-    gemm: GemmEx,
-    destroy: unsafe extern "C" fn(Handle) -> c_int,
+struct Api {
+    create: unsafe extern "C" fn(*mut Handle) -> c_int,
+    create_operation: unsafe extern "C" fn(*mut Handle, c_int, c_int) -> c_int,
+    create_layout: unsafe extern "C" fn(*mut Handle, c_int, u64, u64, i64) -> c_int,
+    set: unsafe extern "C" fn(Handle, c_int, *const c_void, usize) -> c_int,
+    matmul: Matmul,
+    destroy: Destroy,
+    destroy_operation: Destroy,
+    destroy_layout: Destroy,
     _library: Library,
 }
 
-impl Cublas {
-    /// `None` unless a cuBLAS that suits the driver is installed.
-    pub fn load(stream: &CudaStream) -> Option<Self> {
-        // SAFETY: each symbol has had this type since CUDA 11, and the stream outlives its worker's use of it.
-        let open = |name: &str| unsafe {
-            let library = Library::new(name).ok()?;
-            let create = *library
-                .get::<unsafe extern "C" fn(*mut Handle) -> c_int>(b"cublasCreate_v2")
-                .ok()?;
-            let set_stream = *library
-                .get::<unsafe extern "C" fn(Handle, *mut c_void) -> c_int>(b"cublasSetStream_v2")
-                .ok()?;
-            let (gemm, destroy) =
-                (*library.get(b"cublasGemmEx").ok()?, *library.get(b"cublasDestroy_v2").ok()?);
-            let mut handle = ptr::null_mut();
-            let cublas = (create(&raw mut handle) == 0).then(|| Self {
-                handle,
-                gemm,
-                destroy,
-                _library: library,
-            })?;
-            (set_stream(handle, stream.cu_stream().cast()) == 0).then_some(cublas)
-        };
-        ["libcublas.so.13", "libcublas.so.12", "libcublas.so.11"].into_iter().find_map(open)
-    }
-
-    /// Queues every row of `a` times every row of `b`, into FP32.
-    pub fn multiply(&self, a: Region, b: Region, product: Region, side: usize) -> Result<()> {
-        let [a, b, product] = [
-            a.slot(0, side * side * 2)?,
-            b.slot(0, side * side * 2)?,
-            product.slot(0, side * side * 4)?,
-        ]
-        .map(Region::address);
-        let side = c_int::try_from(side).map_err(Failure::software)?;
-        // SAFETY: the three matrices were measured above.
-        let status = unsafe {
-            (self.gemm)(
-                self.handle,
-                TRANSPOSED,
-                PLAIN,
-                side,
-                side,
-                side,
-                &1.0,
-                a,
-                REAL_BF16,
-                side,
-                b,
-                REAL_BF16,
-                side,
-                &0.0,
-                product,
-                REAL_FP32,
-                side,
-                COMPUTE_FP32,
-                ANY_ALGORITHM,
-            )
-        };
-        if status == 0 {
-            Ok(())
-        } else {
-            Err(Failure::software(format_args!("cublasGemmEx failed with status {status}")))
-        }
+fn open(name: &str) -> Option<Api> {
+    // SAFETY: each symbol has had this type since CUDA 11.
+    unsafe {
+        let library = Library::new(name).ok()?;
+        Some(Api {
+            create: *library.get(b"cublasLtCreate").ok()?,
+            create_operation: *library.get(b"cublasLtMatmulDescCreate").ok()?,
+            create_layout: *library.get(b"cublasLtMatrixLayoutCreate").ok()?,
+            set: *library.get(b"cublasLtMatmulDescSetAttribute").ok()?,
+            matmul: *library.get(b"cublasLtMatmul").ok()?,
+            destroy: *library.get(b"cublasLtDestroy").ok()?,
+            destroy_operation: *library.get(b"cublasLtMatmulDescDestroy").ok()?,
+            destroy_layout: *library.get(b"cublasLtMatrixLayoutDestroy").ok()?,
+            _library: library,
+        })
     }
 }
 
-impl Drop for Cublas {
+/// The newest first. One may be too new for the driver.
+static VERSIONS: [LazyLock<Option<Api>>; 3] = [
+    LazyLock::new(|| open("libcublasLt.so.13")),
+    LazyLock::new(|| open("libcublasLt.so.12")),
+    LazyLock::new(|| open("libcublasLt.so.11")),
+];
+
+/// Reads the library from disk while other loads run, since it is hundreds of megabytes.
+pub fn preload() {
+    let read = || VERSIONS.iter().any(|api| api.is_some());
+    let _otherwise_it_is_read_later = thread::Builder::new().spawn(read);
+}
+
+/// Something of the library's, with the function that frees it.
+struct Owned(Handle, Destroy);
+
+impl Owned {
+    fn new(create: impl FnOnce(*mut Handle) -> c_int, destroy: Destroy) -> Option<Self> {
+        let mut handle = ptr::null_mut();
+        (create(&raw mut handle) == 0).then(|| Self(handle, destroy))
+    }
+}
+
+impl Drop for Owned {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and the library is still loaded.
-        unsafe { (self.destroy)(self.handle) };
+        // SAFETY: the handle is ours, and the library is never unloaded.
+        unsafe { (self.1)(self.0) };
+    }
+}
+
+/// One product of two square matrices, ready to be made again and again.
+pub struct Multiplier {
+    pub precision: Precision,
+    api: &'static Api,
+    /// Both matrices, their product, the answers and the library's workspace. They are dropped first,
+    /// which waits for the GPU.
+    memory: [DeviceMemory; 5],
+    /// The library's own, the operation, and the layouts of the operands and of the product.
+    handles: [Owned; 4],
+}
+
+fn describe(api: &Api, precision: Precision) -> Option<[Owned; 4]> {
+    let (side, is_fp8) = (Product::SIDE as u64, precision == Precision::Fp8);
+    // SAFETY: each call is given a place for its handle, and each attribute has the size that it is told.
+    unsafe {
+        let library = Owned::new(|it| (api.create)(it), api.destroy)?;
+        let create = |it| (api.create_operation)(it, COMPUTE_FP32, REAL_FP32);
+        let operation = Owned::new(create, api.destroy_operation)?;
+        let layout = |kind| {
+            let create = |it| (api.create_layout)(it, kind, side, side, side.cast_signed());
+            Owned::new(create, api.destroy_layout)
+        };
+        let set = |which, value: &[u8]| {
+            (api.set)(operation.0, which, value.as_ptr().cast(), value.len()) == 0
+        };
+        let is_set = set(TRANSPOSE_A, &TRANSPOSED.to_ne_bytes())
+            && (!is_fp8 || set(FAST_ACCUMULATION, &[1]));
+        let operands = layout(if is_fp8 { REAL_E4M3 } else { REAL_BF16 })?;
+        is_set.then_some([library, operation, operands, layout(REAL_FP32)?])
+    }
+}
+
+impl Multiplier {
+    /// `None` unless a cuBLASLt that suits the driver is installed, and has this type on this GPU.
+    pub fn new(
+        context: &Arc<CudaContext>,
+        precision: Precision,
+        key: u64,
+        stream: &CudaStream,
+    ) -> Result<Option<Self>> {
+        let mut installed = VERSIONS.iter().filter_map(|api| api.as_ref());
+        let Some((api, handles)) = installed.find_map(|api| Some((api, describe(api, precision)?)))
+        else {
+            return Ok(None);
+        };
+        let (Product { rows, answers }, cells) =
+            (Product::new(key, precision), Product::SIDE * Product::SIDE);
+        let operand_bytes = cells * precision.bytes();
+        let [a, b, product, table, workspace] =
+            [operand_bytes, operand_bytes, cells * 4, answers.len() * 4, WORKSPACE_BYTES]
+                .map(|bytes| DeviceMemory::new(context, bytes as u64));
+        let memory = [a?, b?, product?, table?, workspace?];
+        for (matrix, rows) in memory.iter().map(DeviceMemory::region).zip(&rows) {
+            matrix.write(rows, stream)?;
+            let starts = std::iter::successors(Some(rows.len() as u64), |start| Some(start * 2));
+            for start in starts.take_while(|&start| start < matrix.bytes()) {
+                let bytes = start.min(matrix.bytes() - start);
+                matrix.part(start, bytes)?.copy_from(matrix.part(0, bytes)?, stream)?;
+            }
+        }
+        memory[3].region().write(bytemuck::cast_slice(&answers), stream)?;
+        let multiplier = Self { precision, api, memory, handles };
+        // The first product loads its kernel, and so is not timed.
+        if multiplier.multiply(stream) == NOT_SUPPORTED {
+            return Ok(None);
+        }
+        multiplier.memory[2].region().fill(0xff, stream).map(|()| Some(multiplier))
+    }
+
+    /// Queues every row of A times every row of B, into FP32. Gives the library's status.
+    fn multiply(&self, stream: &CudaStream) -> c_int {
+        let [a, b, product, _, workspace] = self.memory.each_ref().map(|it| it.region().address());
+        let [library, operation, operands, sums] = self.handles.each_ref().map(|it| it.0);
+        let (any_algorithm, stream) = (ptr::null(), stream.cu_stream().cast());
+        // SAFETY: the memory was made to fit the layouts.
+        unsafe {
+            (self.api.matmul)(
+                library,
+                operation,
+                &1.0,
+                a,
+                operands,
+                b,
+                operands,
+                &0.0,
+                product,
+                sums,
+                product,
+                sums,
+                any_algorithm,
+                workspace,
+                WORKSPACE_BYTES,
+                stream,
+            )
+        }
+    }
+
+    /// Makes some products, and has `check` count each one's wrong sums in `tally`. Gives their
+    /// operations, and the seconds that the products alone took.
+    pub fn run(
+        &self,
+        check: &CudaFunction,
+        tally: Region,
+        stream: &CudaStream,
+        meanwhile: impl FnOnce(),
+    ) -> Result<(f64, f64)> {
+        const BATCH: u32 = 8;
+        let [side, rows, columns] = [Product::SIDE, Product::PERIODS[0], Product::PERIODS[1]]
+            .map(|count| u32::try_from(count).unwrap_or(0));
+        let [product, answers] = [2, 3].map(|index| self.memory[index].region().address());
+        let (tally, mut spans) = (tally.address(), Vec::new());
+        let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing(ACTION);
+        for _ in 0..BATCH {
+            let (start, status) = (mark()?, self.multiply(stream));
+            if status != 0 {
+                return Err(Failure::software(format_args!("cublasLtMatmul gave status {status}")));
+            }
+            spans.push((start, mark()?));
+            let mut launch = stream.launch_builder(check);
+            launch.arg(&product).arg(&answers).arg(&side).arg(&rows).arg(&columns).arg(&tally);
+            // SAFETY: a block touches one row of the product, the answers and the first tally.
+            unsafe { launch.launch(grid(side.into(), CHECK_THREADS)?) }.doing(ACTION)?;
+        }
+        meanwhile();
+        let milliseconds = spans.iter().map(|(start, end)| start.elapsed_ms(end).doing(ACTION));
+        let seconds = f64::from(milliseconds.sum::<Result<f32>>()?) / 1e3;
+        Ok((f64::from(BATCH) * 2.0 * f64::from(side).powi(3), seconds))
     }
 }

@@ -15,6 +15,7 @@ use super::arena::{Arena, LARGE_PAGE_BYTES};
 use super::batch::Batcher;
 use super::communicator::CudaCommunicator;
 use super::error::Doing;
+use super::examiner::Examiner;
 use super::inventory;
 use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
 use super::memory::{Buffers, DeviceMemory, PinnedMemory, dma_buf, map_host_memory};
@@ -24,6 +25,7 @@ use crate::collective::nccl::Nccl;
 use crate::collective::{Found, Settings};
 use crate::management::Management;
 use crate::sysfs::{self, Sysfs};
+use crate::units::{Exercise, Marks, UnitTest};
 use crate::{
     Answers, Buffer, Chase, Exposed, Gpu, Joint, Loaded, Op, Outcome, Puts, Result, Sharing, Slice,
     Span, Turn,
@@ -43,6 +45,9 @@ pub struct CudaGpu {
     echo: PinnedMemory,
     block_times: DeviceMemory,
     stresser: Option<Stresser>,
+    examiner: Option<Examiner>,
+    /// The examiner's memory, until `release_all`.
+    exam_room: Option<Span>,
     cache_bytes: Option<u64>,
     opened: Instant,
 }
@@ -86,6 +91,8 @@ impl CudaGpu {
             echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
             block_times: DeviceMemory::new(&context, MAX_SM_IDS as u64 * 16)?,
             stresser: None,
+            examiner: None,
+            exam_room: None,
             cache_bytes,
             opened: Instant::now(),
             context,
@@ -165,7 +172,7 @@ impl Gpu for CudaGpu {
     }
 
     fn release_all(&mut self) {
-        self.stresser = None;
+        (self.stresser, self.exam_room) = (None, None);
         self.buffers.windows = Windows::default();
         self.buffers.device.release_all();
         if let Some(peer) = self.buffers.peer.take() {
@@ -182,6 +189,24 @@ impl Gpu for CudaGpu {
             none => none.insert(Stresser::new(&self.context, &self.info, slice.key)?),
         };
         stresser.run(slice, &self.buffers, &self.streams[..=slice.relays.len()])
+    }
+
+    fn unit_tests(&mut self) -> Result<Vec<&'static UnitTest>> {
+        let examiner = match &mut self.examiner {
+            Some(examiner) => examiner,
+            none => none.insert(Examiner::new(&self.context, &self.info)?),
+        };
+        let (tests, bytes) = (examiner.tests(), examiner.room());
+        if self.exam_room.is_none() {
+            self.exam_room = Some(self.allocate(bytes)?);
+        }
+        Ok(tests)
+    }
+
+    fn exercise(&mut self, exercise: &Exercise) -> Result<Marks> {
+        let ready = self.examiner.as_mut().zip(self.exam_room);
+        let (examiner, room) = ready.ok_or_else(|| Failure::software("no unit test is loaded"))?;
+        examiner.run(exercise, self.buffers.region(room)?, &self.streams[0])
     }
 
     fn conditions(&self) -> Option<Conditions> {
@@ -203,7 +228,7 @@ impl Gpu for CudaGpu {
     }
 
     fn give_back_memory(&mut self) {
-        self.buffers.device = Arena::default();
+        (self.buffers.device, self.exam_room) = (Arena::default(), None);
     }
 
     fn allocate_on_peer(&mut self, uuid: &str, bytes: u64) -> Result<Option<Span>> {

@@ -152,7 +152,9 @@ fn every_engine_copies_all_its_bytes_and_no_more() {
                 assert_copies(&mut gpu, Op::Copy(engine, transfer), &[transfer]);
             }
         }
-        assert_copies(&mut gpu, Op::SplitWarp(out, back), &[out, back]);
+        for op in [Op::SplitWarp, Op::RepeatedSplitWarp] {
+            assert_copies(&mut gpu, op(out, back), &[out, back]);
+        }
         if gpu.info().has_tma() {
             assert_copies(&mut gpu, Op::Copy(Engine::Tma, local), &[local]);
         }
@@ -302,11 +304,14 @@ fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
             key: 7,
             relays: &[],
             planted: None,
+            cublas_follows: false,
         };
         let with_link = Slice { load: Load::MixedAndLink, relays: &[relay], ..mixed };
         for slice in [
             Slice { load: Load::Tensor, ..mixed },
             Slice { load: Load::Pulsed, ..mixed },
+            Slice { load: Load::Units, ..mixed },
+            Slice { load: Load::Sweep, pulse_seconds: 4e-6, ..mixed },
             with_link,
         ] {
             let loaded = gpu.stress(&slice).unwrap().unwrap();
@@ -316,9 +321,20 @@ fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
         assert_eq!(run(&mut gpu, &[Op::compare(relay[2], RANDOM)]), None);
         assert_eq!(run(&mut gpu, &[Op::compare(memory, RANDOM)]), None);
 
-        for error in [1.0, f32::NAN] {
+        let peaks = [Load::PeakBf16, Load::PeakFp8].map(|load| Slice { load, ..mixed });
+        let peaks = &peaks[..if gpu.info().has_wgmma() { 2 } else { 0 }];
+        for slice in peaks {
+            let loaded = gpu.stress(slice).unwrap().unwrap();
+            assert!(
+                loaded.wrong.is_empty() && loaded.sms == gpu.info().sm_count as usize,
+                "{loaded:?}"
+            );
+        }
+        for (slice, error) in
+            peaks.iter().chain([&mixed]).flat_map(|it| [(it, 1.0), (it, f32::NAN)])
+        {
             let wrong =
-                gpu.stress(&Slice { planted: Some((5, error)), ..mixed }).unwrap().unwrap().wrong;
+                gpu.stress(&Slice { planted: Some((5, error)), ..*slice }).unwrap().unwrap().wrong;
             assert!(
                 matches!(&wrong[..], [only] if only.sm == Some(5) && only.observed.is_nan() == error.is_nan()),
                 "{wrong:?}"

@@ -15,7 +15,7 @@ use rackqual_shared::wire::{Failure, GpuInfo};
 use super::error::Doing;
 use super::memory::Region;
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
-use crate::{Chase, Joint, Mismatch, Puts, Result, Sweep, Writes};
+use crate::{Chase, Joint, Mismatch, Op, Puts, Result, Sweep, Writes};
 
 const SM_70: &str = include_str!("../../ptx/sm_70.ptx");
 const SM_90: &str = include_str!("../../ptx/sm_90.ptx");
@@ -29,6 +29,8 @@ const COPY_THREADS: u32 = 256;
 const HOST_READ_BLOCKS: u64 = 128;
 /// 192 KiB in flight each way: the middle of the plateau that PCIe 5 shows.
 const SPLIT_WARP_BLOCKS: u64 = 96;
+/// As nvbandwidth has.
+const REPEATING_THREADS: u32 = 1024;
 const TMA_TILE_BYTES: u32 = 4096;
 /// Room for eight tiles an SM. More in flight only makes reads and writes collide in HBM.
 const TMA_SHARED_BYTES: u32 = 27 * 1024;
@@ -152,6 +154,7 @@ pub struct Kernels {
     sweep: CudaFunction,
     copy: CudaFunction,
     split_warp_copy: CudaFunction,
+    repeated_split_warp_copy: CudaFunction,
     tma_copy: Option<CudaFunction>,
     chase: CudaFunction,
     tma_chase: Option<CudaFunction>,
@@ -196,6 +199,7 @@ impl Kernels {
             sweep: find("sweep")?,
             copy: find("copy")?,
             split_warp_copy: find("split_warp_copy")?,
+            repeated_split_warp_copy: find("repeated_split_warp_copy")?,
             tma_copy: gpu.has_tma().then(|| find("tma_copy")).transpose()?,
             chase: find("chase")?,
             tma_chase: gpu.has_tma().then(|| find("tma_chase")).transpose()?,
@@ -326,25 +330,25 @@ impl Kernels {
         stream: &CudaStream,
         even: (Region, Region),
         odd: (Region, Region),
+        repeats: bool,
     ) -> Result<()> {
         let bytes = even.1.bytes();
         let address = |region: Region| region.part(0, bytes).map(Region::address);
         let ends = [address(even.0)?, address(even.1)?, address(odd.0)?, address(odd.1)?];
         let count = bytes / CELL_BYTES;
-        let config = grid(SPLIT_WARP_BLOCKS, COPY_THREADS)?;
-        // SAFETY: it touches `count` cells of each region.
-        unsafe {
-            launch!(
-                stream,
-                &self.split_warp_copy,
-                config,
-                ends[0],
-                ends[1],
-                ends[2],
-                ends[3],
-                count
-            )
+        let (kernel, config) = if repeats {
+            let blocks = count.div_ceil((REPEATING_THREADS / 2).into());
+            (&self.repeated_split_warp_copy, grid(blocks, REPEATING_THREADS)?)
+        } else {
+            (&self.split_warp_copy, grid(SPLIT_WARP_BLOCKS, COPY_THREADS)?)
+        };
+        let mut launch = stream.launch_builder(kernel);
+        launch.arg(&ends[0]).arg(&ends[1]).arg(&ends[2]).arg(&ends[3]).arg(&count);
+        if repeats {
+            launch.arg(&Op::REPEATS);
         }
+        // SAFETY: it touches `count` cells of each region.
+        unsafe { launch.launch(config) }.map(drop).doing("launching a kernel")
     }
 
     pub fn tma_copy(&self, stream: &CudaStream, to: Region, from: Region) -> Result<()> {

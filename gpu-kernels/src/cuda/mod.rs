@@ -6,6 +6,7 @@ mod batch;
 mod communicator;
 mod cublas;
 mod error;
+mod examiner;
 mod gpu;
 #[cfg(test)]
 mod hardware_tests;
@@ -14,6 +15,8 @@ mod kernels;
 mod memory;
 mod sender;
 mod stress;
+#[cfg(test)]
+mod unit_tests;
 mod windows;
 
 pub use gpu::run_on;

@@ -12,8 +12,9 @@ use cudarc::nvrtc::Ptx;
 use rackqual_shared::wire::load::{Load, Vitals};
 use rackqual_shared::wire::{Failure, GpuInfo};
 
-use super::answers::{Product, Questions, ROUND_WORK};
-use super::cublas::Cublas;
+use super::answers::{Matrices, Precision, Questions, ROUND_WORK};
+use super::batch::doze_until;
+use super::cublas::{self, Multiplier};
 use super::error::Doing;
 use super::kernels::{MAX_SM_IDS, grid};
 use super::memory::{Buffers, DeviceMemory, Region};
@@ -23,9 +24,17 @@ use crate::{Loaded, Result, Slice, Unit, Wrong};
 
 const SM_70: &str = include_str!("../../ptx/stress_70.ptx");
 const SM_80: &str = include_str!("../../ptx/stress_80.ptx");
+const PEAK: &str = include_str!("../../ptx/peak.ptx");
 const THREADS: u32 = 512;
+const PEAK_THREADS: u32 = 256;
+/// A round of this many takes a tenth of a millisecond, and comparing its sums a hundredth of that.
+const MOST_TURNS: u64 = 100;
+/// Several rounds fit in a pulse.
+const NANOSECONDS_FOR_A_TURN: u64 = 4000;
 const TILE_CELLS: u64 = 8 * 32;
 const SLICE_SECONDS: f64 = 0.1;
+/// Between unit tests. The GPU takes longer than one of those to raise its clock or to cool.
+const BURST_SECONDS: f64 = 0.01;
 const ACTION: &str = "running under load";
 
 #[repr(C)]
@@ -41,6 +50,7 @@ struct RawStress {
     tensor_only: u32,
     planted_sm: u32,
     planted: f32,
+    turns: u32,
 }
 
 #[repr(C)]
@@ -54,27 +64,46 @@ struct UnitTally {
 
 const _: () = assert!(size_of::<RawStress>() == 80 && offset_of!(RawStress, tensor_only) == 64);
 
-// SAFETY: plain numbers, laid out as in stress.cuh.
+// SAFETY: plain numbers, laid out as in load.cuh.
 unsafe impl DeviceRepr for RawStress {}
 
-/// Both matrices, their product and the answers.
-struct Library {
-    cublas: Cublas,
-    matrices: [DeviceMemory; 4],
+/// A slice's inputs and their right results.
+enum Paper {
+    Usual(Box<Questions>),
+    Peak(Precision, Box<Matrices>),
+}
+
+impl Paper {
+    /// `peak` is the precision of `wgmma`, if that is to be used.
+    fn new(key: u64, peak: Option<Precision>) -> Self {
+        match peak {
+            Some(precision) => Self::Peak(precision, Matrices::new(key, precision)),
+            None => Self::Usual(Questions::new(key).into()),
+        }
+    }
+
+    fn parts(&self) -> (Option<Precision>, &[u8]) {
+        match self {
+            Self::Usual(questions) => (None, bytemuck::bytes_of(&**questions)),
+            Self::Peak(precision, matrices) => (Some(*precision), bytemuck::bytes_of(&**matrices)),
+        }
+    }
 }
 
 pub struct Stresser {
     info: GpuInfo,
     context: Arc<CudaContext>,
     stress: CudaFunction,
+    /// For BF16 and for FP8, if the GPU has `wgmma`.
+    peaks: Option<[CudaFunction; 2]>,
     check_product: CudaFunction,
     questions: DeviceMemory,
     tallies: DeviceMemory,
     /// The next slice's inputs and results, worked out while the last slice ran.
-    next: Box<Questions>,
+    next: Paper,
     slices: u64,
     tiles_streamed: u64,
-    library: Option<Library>,
+    multiplier: Option<Multiplier>,
 }
 
 fn nanoseconds(seconds: f64) -> Result<u64> {
@@ -93,17 +122,26 @@ impl Stresser {
     pub fn new(context: &Arc<CudaContext>, info: &GpuInfo, key: u64) -> Result<Self> {
         let ptx = if info.has_bf16() { SM_80 } else { SM_70 };
         let module = context.load_module(Ptx::from_src(ptx)).doing("loading the stress kernels")?;
+        let load_peaks = || {
+            let module = context.load_module(Ptx::from_src(PEAK))?;
+            Ok([module.load_function("peak_bf16")?, module.load_function("peak_fp8")?])
+        };
         Ok(Self {
+            peaks: info
+                .has_wgmma()
+                .then(load_peaks)
+                .transpose()
+                .doing("loading wgmma's kernels")?,
             info: info.clone(),
             context: context.clone(),
             stress: module.load_function("stress").doing("loading a kernel")?,
             check_product: module.load_function("check_product").doing("loading a kernel")?,
-            questions: DeviceMemory::new(context, size_of::<Questions>() as u64)?,
+            questions: DeviceMemory::new(context, size_of::<Matrices>() as u64)?,
             tallies: DeviceMemory::new(context, (MAX_SM_IDS * size_of::<[UnitTally; 4]>()) as u64)?,
-            next: Questions::new(key).into(),
+            next: Paper::new(key, None),
             slices: 0,
             tiles_streamed: 0,
-            library: None,
+            multiplier: None,
         })
     }
 
@@ -114,23 +152,43 @@ impl Stresser {
         buffers: &Buffers,
         streams: &[Arc<CudaStream>],
     ) -> Result<Option<Loaded>> {
-        let (seconds, stream) = (slice.seconds.min(SLICE_SECONDS), &streams[0]);
-        self.tallies.region().fill(0, stream)?;
-        if slice.load == Load::Cublas {
-            return self.multiply(slice.key, seconds, stream);
+        let (load, stream) = (slice.load, &streams[0]);
+        if slice.cublas_follows && self.slices == 0 {
+            cublas::preload();
         }
-        self.library = None;
-        self.questions.region().write(bytemuck::bytes_of(&*self.next), stream)?;
+        self.tallies.region().fill(0, stream)?;
+        let (peak, longest) = match (load, self.peaks.is_some()) {
+            (Load::Cublas, _) if self.info.has_bf16() => {
+                return self.multiply(Precision::Bf16, slice, stream);
+            }
+            (Load::CublasFp8, _) if self.info.has_fp8() => {
+                return self.multiply(Precision::Fp8, slice, stream);
+            }
+            (Load::Cublas | Load::CublasFp8, _) | (Load::PeakBf16 | Load::PeakFp8, false) => {
+                return Ok(None);
+            }
+            (Load::PeakBf16, true) => (Some(Precision::Bf16), SLICE_SECONDS),
+            (Load::PeakFp8, true) => (Some(Precision::Fp8), SLICE_SECONDS),
+            (Load::Units | Load::Sweep, wgmma) => (wgmma.then_some(Precision::Bf16), BURST_SECONDS),
+            _ => (None, SLICE_SECONDS),
+        };
+        let (seconds, key) = (slice.seconds.min(longest), slice.key.wrapping_add(self.slices));
+        self.multiplier = None;
+        if self.next.parts().0 != peak {
+            self.next = Paper::new(key, peak);
+        }
+        self.questions.region().write(self.next.parts().1, stream)?;
         let event = || self.context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing(ACTION);
         let (start, end, began) = (event()?, event()?, Instant::now());
         start.record(stream).doing(ACTION)?;
-        if slice.load != Load::Link {
-            self.launch(slice, buffers.region(slice.memory)?, seconds, stream)?;
-        }
+        let round_work = match load {
+            Load::Link => ROUND_WORK,
+            _ => self.launch(slice, peak, buffers.region(slice.memory)?, seconds, stream)?,
+        };
         end.record(stream).doing(ACTION)?;
 
         self.slices += 1;
-        *self.next = Questions::new(slice.key.wrapping_add(self.slices));
+        self.next = Paper::new(key.wrapping_add(1), peak);
         let (mut link_bytes, mut vitals) = (0, None);
         while vitals.is_none()
             || began.elapsed().as_secs_f64() < seconds * 0.9 && !slice.relays.is_empty()
@@ -149,14 +207,15 @@ impl Stresser {
                     link_bytes += from.bytes;
                 }
             }
-            if slice.relays.is_empty() {
+            if slice.relays.is_empty() && longest > BURST_SECONDS {
                 std::thread::sleep(
                     Duration::from_secs_f64(seconds / 2.0).saturating_sub(began.elapsed()),
                 );
             }
-            vitals = vitals.or_else(|| Some(Management::real().vitals(&self.info.pci_address)));
+            vitals = vitals.or_else(|| Some(self.vitals()));
             streams[1..].iter().try_for_each(|stream| stream.synchronize()).doing(ACTION)?;
         }
+        doze_until(&end);
         stream.synchronize().doing(ACTION)?;
         let seconds = match slice.load {
             Load::Link => began.elapsed().as_secs_f64(),
@@ -176,7 +235,7 @@ impl Stresser {
         let (vitals, watts_limit) = vitals.unwrap_or_default();
         Ok(Some(Loaded {
             seconds,
-            work: std::array::from_fn(|unit| rounds[unit] as f64 * ROUND_WORK[unit]),
+            work: std::array::from_fn(|unit| rounds[unit] as f64 * round_work[unit]),
             link_bytes,
             sms: tallies.iter().filter(|units| units.iter().any(|tally| tally.rounds > 0)).count(),
             wrong: wrong.collect(),
@@ -185,16 +244,21 @@ impl Stresser {
         }))
     }
 
+    /// Gives the work in one round, for each `Unit`.
     fn launch(
         &self,
         slice: &Slice,
+        peak: Option<Precision>,
         memory: Region,
         seconds: f64,
         stream: &CudaStream,
-    ) -> Result<()> {
+    ) -> Result<[f64; 4]> {
         // A tile for every streaming warp, so that the kernel's one subtraction keeps it in range.
         memory.part(0, u64::from(self.info.sm_count) * 4 * TILE_CELLS * CELL_BYTES)?;
         let (planted_sm, planted) = slice.planted.unwrap_or((u32::MAX, 0.0));
+        let pulses = matches!(slice.load, Load::Pulsed | Load::Sweep);
+        let pulse_nanoseconds = if pulses { nanoseconds(slice.pulse_seconds / 2.0)? } else { 0 };
+        let turns = if pulses { pulse_nanoseconds / NANOSECONDS_FOR_A_TURN } else { MOST_TURNS };
         let job = RawStress {
             questions: self.questions.region().address(),
             tallies: self.tallies.region().address(),
@@ -203,87 +267,54 @@ impl Stresser {
             key: slice.key,
             first_tile: self.tiles_streamed,
             nanoseconds: nanoseconds(seconds)?,
-            pulse_nanoseconds: if slice.load == Load::Pulsed {
-                nanoseconds(slice.pulse_seconds / 2.0)?
-            } else {
-                0
-            },
-            tensor_only: (slice.load == Load::Tensor).into(),
+            pulse_nanoseconds,
+            tensor_only: matches!(slice.load, Load::Tensor | Load::Units | Load::Sweep).into(),
             planted_sm,
             planted,
+            turns: turns.clamp(1, MOST_TURNS).try_into().map_err(Failure::software)?,
         };
-        let config = grid(self.info.sm_count.into(), THREADS)?;
+        let (kernel, threads, round_work) = match peak.zip(self.peaks.as_ref()) {
+            Some((precision, [bf16, fp8])) => {
+                let kernel = if precision == Precision::Fp8 { fp8 } else { bf16 };
+                (kernel, PEAK_THREADS, [Matrices::round_work(precision, job.turns), 0.0, 0.0, 0.0])
+            }
+            None => (&self.stress, THREADS, ROUND_WORK),
+        };
+        let config = grid(self.info.sm_count.into(), threads)?;
         // SAFETY: it reads the questions, and touches whole tiles of `memory` and one SM's tallies.
-        unsafe { stream.launch_builder(&self.stress).arg(&job).launch(config) }
-            .map(drop)
+        unsafe { stream.launch_builder(kernel).arg(&job).launch(config) }
+            .map(|_| round_work)
             .doing(ACTION)
     }
 
-    fn prepare_library(&self, key: u64, stream: &CudaStream) -> Result<Option<Library>> {
-        let Some(cublas) = self.info.has_bf16().then(|| Cublas::load(stream)).flatten() else {
-            return Ok(None);
-        };
-        let (Product { rows, answers }, cells) =
-            (Product::new(key), (Product::SIDE * Product::SIDE) as u64);
-        let [a, b, product, table] = [cells * 2, cells * 2, cells * 4, answers.len() as u64 * 4]
-            .map(|bytes| DeviceMemory::new(&self.context, bytes));
-        let matrices = [a?, b?, product?, table?];
-        for (matrix, rows) in matrices.iter().map(DeviceMemory::region).zip(&rows) {
-            let period = rows.len() as u64 * 2;
-            matrix.write(bytemuck::cast_slice(rows), stream)?;
-            for start in std::iter::successors(Some(period), |start| Some(start * 2))
-                .take_while(|&start| start < matrix.bytes())
-            {
-                let bytes = start.min(matrix.bytes() - start);
-                matrix.part(start, bytes)?.copy_from(matrix.part(0, bytes)?, stream)?;
-            }
-        }
-        matrices[2].region().fill(0xff, stream)?;
-        matrices[3].region().write(bytemuck::cast_slice(&answers), stream)?;
-        Ok(Some(Library { cublas, matrices }))
-    }
-
     /// Only the products are timed, and each is checked.
-    fn multiply(&mut self, key: u64, seconds: f64, stream: &CudaStream) -> Result<Option<Loaded>> {
-        const BATCH: usize = 8;
-        if self.library.is_none() {
-            self.library = self.prepare_library(key, stream)?;
+    fn multiply(
+        &mut self,
+        precision: Precision,
+        slice: &Slice,
+        stream: &CudaStream,
+    ) -> Result<Option<Loaded>> {
+        self.multiplier.take_if(|last| last.precision != precision);
+        if self.multiplier.is_none() {
+            self.multiplier = Multiplier::new(&self.context, precision, slice.key, stream)?;
         }
-        let Some(Library { cublas, matrices }) = &self.library else { return Ok(None) };
-        let [a, b, product, answers] = matrices.each_ref().map(DeviceMemory::region);
-        let [side, rows, columns] = [Product::SIDE, Product::PERIODS[0], Product::PERIODS[1]]
-            .map(|count| u32::try_from(count).unwrap_or(0));
-        let addresses = [product, answers, self.tallies.region()].map(Region::address);
-        let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing(ACTION);
-        let (mut loaded, mut vitals): (_, Option<(Vitals, _)>) = (Loaded::default(), None);
-        while loaded.seconds < seconds {
-            let mut spans = Vec::new();
-            for _ in 0..BATCH {
-                let start = mark()?;
-                cublas.multiply(a, b, product, Product::SIDE)?;
-                spans.push((start, mark()?));
-                let mut check = stream.launch_builder(&self.check_product);
-                check
-                    .arg(&addresses[0])
-                    .arg(&addresses[1])
-                    .arg(&side)
-                    .arg(&rows)
-                    .arg(&columns)
-                    .arg(&addresses[2]);
-                // SAFETY: a block touches one row of the product, the answers and the first tally.
-                unsafe { check.launch(grid(side.into(), THREADS)?) }.doing(ACTION)?;
-            }
-            vitals = vitals.or_else(|| Some(Management::real().vitals(&self.info.pci_address)));
-            for (start, end) in spans {
-                loaded.seconds += f64::from(start.elapsed_ms(&end).doing(ACTION)?) / 1e3;
-                loaded.work[Unit::Tensor as usize] += 2.0 * f64::from(side).powi(3);
-            }
+        let Some(multiplier) = &self.multiplier else { return Ok(None) };
+        let tally = self.tallies.region().slot(0, size_of::<UnitTally>())?;
+        let (mut loaded, mut vitals) = (Loaded::default(), None);
+        while loaded.seconds < slice.seconds.min(SLICE_SECONDS) {
+            let read = || vitals = vitals.or_else(|| Some(self.vitals()));
+            let (operations, seconds) = multiplier.run(&self.check_product, tally, stream, read)?;
+            loaded.work[Unit::Tensor as usize] += operations;
+            loaded.seconds += seconds;
         }
         stream.synchronize().doing(ACTION)?;
-        let tally: Vec<UnitTally> =
-            self.tallies.region().slot(0, size_of::<UnitTally>())?.read()?;
+        let tally: Vec<UnitTally> = tally.read()?;
         loaded.wrong.extend(tally.iter().filter_map(|tally| tally.wrong(Unit::Tensor, None)));
         (loaded.vitals, loaded.watts_limit) = vitals.unwrap_or_default();
         Ok(Some(loaded))
+    }
+
+    fn vitals(&self) -> (Vitals, Option<u16>) {
+        Management::real().vitals(&self.info.pci_address)
     }
 }

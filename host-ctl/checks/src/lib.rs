@@ -5,6 +5,7 @@
 
 // Each public module is a check. They run, and are reported, in this order.
 pub mod gpu_host_copy;
+pub mod gpu_units;
 pub mod gpu_hbm;
 pub mod gpu_latency;
 pub mod gpu_memory;

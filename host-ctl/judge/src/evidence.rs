@@ -17,7 +17,7 @@ use rackqual_shared::wire::{
 use crate::{Case, agent_code};
 
 /// When more SMs than this are wrong, the fault is in something that they share.
-const MOST_SMS_NAMED: usize = 4;
+pub const MOST_SMS_NAMED: usize = 4;
 
 pub fn findings(case: Case) -> Vec<Finding> {
     let in_memory: Vec<&Miscompare> = case.seen(&MEMORY_MISCOMPARE).collect();
@@ -27,7 +27,7 @@ pub fn findings(case: Case) -> Vec<Finding> {
     findings.extend(miscompare(case, Code::LinkMiscompare, case.seen(&LINK_MISCOMPARE).collect()));
     let answers = case.seen(&WRONG_ANSWERS).map(|wrong| (wrong.sm, describe_answers(wrong)));
     let sums = case.seen(&WRONG_SUMS).map(|wrong| (wrong.sm, describe_sums(wrong)));
-    findings.extend(wrong_answers(case, answers.chain(sums).collect()));
+    findings.extend(blame_sms(case, Code::WrongAnswer, answers.chain(sums).collect()));
     findings.extend(case.rules.wrong_results(case));
     let failures = case.jobs().filter_map(|job| job.outcome.as_ref()?.as_ref().err());
     for finding in failures.map(|failure| case.rules.failure(case, failure)) {
@@ -84,16 +84,16 @@ fn describe_sums(WrongSums { unit, count, expected, observed, .. }: &WrongSums) 
 }
 
 /// Each is an SM, if it is known, and what it did.
-fn wrong_answers(case: Case, mut all: Vec<(Option<u32>, String)>) -> Vec<Finding> {
+pub fn blame_sms(case: Case, code: Code, mut all: Vec<(Option<u32>, String)>) -> Vec<Finding> {
     all.sort_by_key(|&(sm, _)| sm);
     all.dedup_by_key(|&mut (sm, _)| sm);
     if all.len() > MOST_SMS_NAMED {
         let message = format!("{} SMs were wrong; on the first, {}", all.len(), all[0].1);
-        return vec![case.finding(Code::WrongAnswer, message)];
+        return vec![case.finding(code, message)];
     }
     let blame = |(sm, message): (Option<u32>, String)| {
         let part = sm.map(|sm| format!("/sm{sm}")).unwrap_or_default();
-        Finding::new(Code::WrongAnswer, &format!("{}{part}", case.name()), message)
+        Finding::new(code, &format!("{}{part}", case.name()), message)
     };
     all.into_iter().map(blame).collect()
 }

@@ -47,10 +47,15 @@ impl From<Bound> for Floor {
     }
 }
 
+/// From the figure of this name that healthy GPUs of the part's model gave.
+pub fn of_model(case: Case, name: &str, peak: Option<f64>) -> Option<Floor> {
+    let healthy = case.part.gpu().and_then(Healthy::of).filter(|_| !case.is_imported())?;
+    Some(Bound::new(HEALTHY_FLOOR, healthy.figure(name, peak)?, Basis::Model).into())
+}
+
 fn floor(case: Case, metric: &Metric, peak: Option<f64>) -> Option<Floor> {
-    let healthy = case.part.gpu().and_then(Healthy::of).filter(|_| !case.is_imported());
-    if let Some(figure) = healthy.and_then(|model| model.figure(&metric.name, peak)) {
-        return Some(Bound::new(HEALTHY_FLOOR, figure, Basis::Model).into());
+    if let Some(floor) = of_model(case, &metric.name, peak) {
+        return Some(floor);
     }
     let Rule::Memory { floor: Some(share), payload } = metric.rule else {
         return case.rules.floor(case, metric);

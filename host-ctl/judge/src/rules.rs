@@ -68,6 +68,11 @@ pub trait Rules: Sync {
         true
     }
 
+    /// Whether the figure was measured as it is today, so that it can be held against other nodes'.
+    fn is_comparable(&self, _: Case, _: &Metric) -> bool {
+        true
+    }
+
     /// A result for each case, in order. A check whose figures must be judged together overrides this.
     fn judge_all(&self, cases: &[Case]) -> Vec<CheckResult> {
         cases.iter().map(|case| case.judge()).collect()

@@ -31,6 +31,8 @@ pub enum Executor {
 pub enum Claim {
     /// The way to the memory of this NUMA node, or of an unknown one.
     HostPath(Option<u32>),
+    /// The host's cores: all of them, or only one or two that it keeps busy.
+    Cores { all: bool },
     /// A network port of this host.
     Port(String),
     /// It starts on all its GPUs at once, when no GPU has other work left.
@@ -41,6 +43,9 @@ impl Claim {
     pub fn conflicts_with(&self, other: &Self) -> bool {
         match (self, other) {
             (&Self::HostPath(a), &Self::HostPath(b)) => share_host_path(a, b),
+            (&Self::Cores { all: a }, &Self::Cores { all: b }) => a || b,
+            // Work between all GPUs may go through the host.
+            (Self::HostPath(_), Self::EveryGpu) | (Self::EveryGpu, Self::HostPath(_)) => true,
             _ => self == other,
         }
     }

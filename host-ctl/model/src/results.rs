@@ -185,6 +185,18 @@ pub struct CheckResult {
     pub timeline: Vec<Point>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<PeerPath>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
+}
+
+/// Which of a part's units a check has tested.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Coverage {
+    pub covered: Vec<String>,
+    /// Each with its reason.
+    pub not_covered: Vec<String>,
+    /// On any part of this kind.
+    pub without_a_test: &'static [&'static str],
 }
 
 #[derive(Clone, Serialize)]
@@ -216,14 +228,18 @@ impl CheckResult {
             remedy: None,
             timeline: Vec::new(),
             paths: Vec::new(),
+            coverage: None,
         }
     }
 
-    /// What this result does not cover: why it was skipped, or what could not be read.
+    /// What this result does not cover: why it was skipped, or what could not be read or tested.
     pub fn gap(&self) -> Option<String> {
         let unread =
             || Some(format!("unknown: {}. {}", self.unknown.join(", "), self.remedy.as_ref()?));
-        self.reason.clone().or_else(unread)
+        let untested = self.coverage.as_ref().filter(|it| !it.not_covered.is_empty());
+        let untested =
+            untested.map(|it| format!("units not covered: {}", it.not_covered.join("; ")));
+        self.reason.clone().or_else(unread).or(untested)
     }
 
     pub fn skipped(self, reason: &str) -> Self {

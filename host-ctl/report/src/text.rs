@@ -51,7 +51,7 @@ pub fn render_text(report: &Report, look: Look) -> String {
             statuses(|name| node.dpus.iter().any(|dpu| dpu.name == name), results, look),
             statuses(|name| node.nics.iter().any(|nic| nic.name == name), results, look),
             statuses(|name| node.rails.iter().any(|rail| rail.name == name), results, look),
-            [skips(results), unknowns(results)].concat(),
+            [coverage(results), skips(results), unknowns(results)].concat(),
             verdict(node, results, look),
         ]);
     }
@@ -197,6 +197,32 @@ fn skips(results: &[CheckResult]) -> Vec<String> {
         printable(&format!("Skipped {}{on}: {reason}", checks.join(", ")))
     };
     groups.into_iter().map(line).collect()
+}
+
+/// Devices with the same units share their lines.
+fn coverage(results: &[CheckResult]) -> Vec<String> {
+    let mut known: Vec<&CheckResult> = results.iter().filter(|it| it.coverage.is_some()).collect();
+    known.sort_by_key(|result| result.check);
+    let mut lines = Vec::new();
+    for group in known.chunk_by(|a, b| (a.check, &a.coverage) == (b.check, &b.coverage)) {
+        let Some(units) = &group[0].coverage else { continue };
+        let devices = Vec::from_iter(group.iter().map(|result| &*result.device)).join(", ");
+        let untested = units.without_a_test.join(", ");
+        let missing = units.not_covered.iter().cloned();
+        let missing =
+            missing.chain((!untested.is_empty()).then(|| format!("{untested} (no test)")));
+        let lists = [
+            ("covered", units.covered.join(", ")),
+            ("not covered", Vec::from_iter(missing).join("; ")),
+        ];
+        for (what, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
+            lines.push(printable(&format!(
+                "Units {what} by {} on {devices}: {list}",
+                group[0].check
+            )));
+        }
+    }
+    lines
 }
 
 /// Devices that lack the same signals share a line.

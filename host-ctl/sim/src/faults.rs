@@ -34,6 +34,14 @@ pub enum FaultKind {
     SlowHbm,
     /// One SM gives wrong answers (fail)
     WrongAnswer,
+    /// One lane of one kind of unit, on one SM, has a stuck bit (fail)
+    UnitWrong,
+    /// The same, but only once the GPU is under load (fail)
+    UnitMarginal,
+    /// One bit of a register, of shared memory or of a cache is stuck (fail)
+    SramStuck,
+    /// Every SM gives the same result, which is not the host's (inconclusive)
+    UnitsUnlikeHost,
     /// Kernels never finish (fail)
     Hang,
     /// The GPU's worker process dies at its first kernel (inconclusive)

@@ -8,10 +8,14 @@ use super::FaultKind;
 use super::platform::published::Board;
 
 const SLICE_SECONDS: f64 = 1.0;
+/// Every unit test follows each, so days of load need few of them.
+const BURST_SECONDS: f64 = 30.0;
 /// An H100's, for each `Unit`. Other GPUs' are in proportion to their tensor rates.
 const MIXED_RATES: [f64; 4] = [200e12, 24e12, 1.25e12, 2.2e12];
 const TENSOR_RATE: f64 = 630e12;
 const CUBLAS_RATE: f64 = 670e12;
+const PEAK_BF16_RATE: f64 = 900e12;
+const PEAK_FP8_RATE: f64 = 1700e12;
 const SUM: f64 = 4096.0;
 
 /// No two chips are alike, nor two places in a chassis.
@@ -59,7 +63,9 @@ impl Chip {
         random: &mut impl Rng,
     ) -> Loaded {
         let has = |fault| faults.contains(&fault);
-        let (seconds, computes) = (slice.seconds.min(SLICE_SECONDS), slice.load != Load::Link);
+        let has_tests = matches!(slice.load, Load::Units | Load::Sweep);
+        let longest = if has_tests { BURST_SECONDS } else { SLICE_SECONDS };
+        let (seconds, computes) = (slice.seconds.min(longest), slice.load != Load::Link);
         self.seconds += seconds;
         let throttled = has(FaultKind::ThermalThrottle) && computes;
         let slowdowns = [
@@ -78,7 +84,11 @@ impl Chip {
         let (rates, duty) = match slice.load {
             Load::Mixed | Load::MixedAndLink => (MIXED_RATES, 1.0),
             Load::Pulsed => (MIXED_RATES, 0.5),
-            Load::Tensor => ([TENSOR_RATE, 0.0, 0.0, 0.0], 1.0),
+            Load::Tensor | Load::Units => ([TENSOR_RATE, 0.0, 0.0, 0.0], 1.0),
+            Load::Sweep => ([TENSOR_RATE, 0.0, 0.0, 0.0], 0.5),
+            Load::PeakBf16 => ([PEAK_BF16_RATE, 0.0, 0.0, 0.0], 1.0),
+            Load::PeakFp8 => ([PEAK_FP8_RATE, 0.0, 0.0, 0.0], 1.0),
+            Load::CublasFp8 => ([CUBLAS_RATE * 2.0, 0.0, 0.0, 0.0], 1.0),
             Load::Cublas => ([CUBLAS_RATE, 0.0, 0.0, 0.0], 1.0),
             Load::Link => ([0.0; 4], 0.2),
         };
@@ -95,7 +105,8 @@ impl Chip {
         };
         let faulty = (has(FaultKind::WrongAnswer) || has(FaultKind::WrongUnderLoad))
             .then_some((self.weak_sm, 1.0));
-        let wrong = slice.planted.or(faulty).filter(|_| computes && slice.load != Load::Cublas);
+        let is_ours = computes && !matches!(slice.load, Load::Cublas | Load::CublasFp8);
+        let wrong = slice.planted.or(faulty).filter(|_| is_ours);
         let wrong = wrong.map(|(sm, error)| Wrong {
             unit: Unit::Tensor,
             sm: Some(sm),

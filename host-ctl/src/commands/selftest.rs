@@ -117,6 +117,11 @@ impl Arguments {
     }
 }
 
+fn plants_for(gpu: Option<&Device>) -> impl Iterator<Item = Plant> + use<'_> {
+    let all = Plant::value_variants().iter().copied();
+    all.filter(move |plant| gpu.is_none_or(|gpu| plant.suits(&gpu.info)))
+}
+
 pub fn execute(arguments: Arguments) -> Result<u8> {
     let (started, stop, seed) =
         (Instant::now(), stop_on_signals()?, arguments.seed.unwrap_or_else(random_seed));
@@ -128,7 +133,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         gpus.len()
     );
     let (device, mut plants) = (gpus.pop(), Vec::new());
-    for &plant in Plant::value_variants() {
+    for plant in plants_for(device.as_ref()) {
         let Some(gpu) =
             device.as_ref().filter(|_| control.verdict == Verdict::Pass && stop.reason().is_none())
         else {
@@ -144,7 +149,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
             finding.device == format!("{}{}", gpu.name, expected.part)
                 && expected.phrases.iter().all(|phrase| finding.message.contains(phrase))
         };
-        let caught = findings.iter().any(|finding| expected.codes.contains(&finding.code));
+        let caught = findings.iter().any(|finding| expected.codes.contains(&finding.code.name()));
         let located = caught && matches!(&findings[..], [only] if is_there(only));
         plants.push(Planting {
             plant: plant.to_string(),
@@ -155,8 +160,8 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         });
     }
     // A plant that got by is a fault of the checks, and says nothing of the hardware.
-    let proved =
-        plants.iter().filter(|planting| planting.located).count() == Plant::value_variants().len();
+    let located = plants.iter().filter(|planting| planting.located).count();
+    let proved = located == plants_for(device.as_ref()).count();
     let verdict = control.verdict.max(if proved { Verdict::Pass } else { Verdict::Inconclusive });
     let outcome = Outcome {
         schema: 1,
@@ -206,7 +211,7 @@ fn text(outcome: &Outcome) -> String {
         format!("{:?}", outcome.verdict).to_uppercase(),
         if outcome.simulated { " (simulated)" } else { "" },
         outcome.plants.iter().filter(|planting| planting.located).count(),
-        Plant::value_variants().len(),
+        plants_for(outcome.device.as_ref()).count(),
         outcome.seconds,
         if control.verdict == Verdict::Pass {
             ""

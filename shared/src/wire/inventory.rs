@@ -56,6 +56,20 @@ impl GpuInfo {
         self.compute_capability.0 >= 8
     }
 
+    pub fn has_fp8(&self) -> bool {
+        self.compute_capability >= (8, 9)
+    }
+
+    /// Only Hopper has it.
+    pub fn has_wgmma(&self) -> bool {
+        self.compute_capability == (9, 0)
+    }
+
+    /// Its quickest tensor instructions are newer than any of our kernels.
+    pub fn has_newer_tensor_paths(&self) -> bool {
+        self.compute_capability.0 >= 10
+    }
+
     /// On sm_120 the driver emulates the form that our kernels use, slowly and with gigabytes of memory.
     pub fn has_tma(&self) -> bool {
         self.compute_capability.0 >= 9 && self.compute_capability.0 != 12

@@ -18,6 +18,14 @@ pub enum Load {
     MixedAndLink,
     /// cuBLAS's BF16 product, where it is installed.
     Cublas,
+    /// What `Tensor` is on Hopper: BF16 by `wgmma`, which is far faster than other GPUs' instruction.
+    PeakBf16,
+    PeakFp8,
+    CublasFp8,
+    /// Short bursts of tensor load, with a unit test after each.
+    Units,
+    /// The same in pulses, whose length changes from burst to burst.
+    Sweep,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, MaxSize)]

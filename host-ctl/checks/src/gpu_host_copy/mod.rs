@@ -69,8 +69,8 @@ pub(crate) fn definition() -> Definition<HostCopy> {
         },
         parameters: parameters(),
         workloads: vec![
-            Workload::on_gpu(&ALONE, workload::alone),
-            Workload::on_gpu(&CONTENDED, workload::contended),
+            Workload::on_gpu_and_platform(&ALONE, workload::alone),
+            Workload::on_gpu_and_platform(&CONTENDED, workload::contended),
             Workload::on_gpu(&EXACT, |bench, it| workload::exact(bench, it.tests, &it.sampling)),
         ],
         rules: &rules::LinkRules,

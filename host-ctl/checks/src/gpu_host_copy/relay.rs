@@ -15,12 +15,16 @@ use crate::bench::{Bench, GRAIN_BYTES, miscompare, round_down};
 
 /// Samples in one direction of one step. An even number.
 pub const SLICES: u64 = 6;
+/// One part in this many of a slice has its addresses repeated, which keeps a step short.
+const REPEATED_SHARE: u64 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Mode {
     pub engine: Engine,
     pub both_ways: bool,
     pub contended: bool,
+    /// Kernels that copy both ways repeat each address, as nvbandwidth's does.
+    pub repeats: bool,
 }
 
 #[derive(Default)]
@@ -117,7 +121,10 @@ impl Relay {
         };
         let copies = |whole| slices(whole).map(|slice| Op::Copy(mode.engine, slice)).collect();
         let (outbound, inbound) = (staging.outbound(), staging.inbound());
-        let [to_host, to_device] = if split_warp {
+        let [to_host, to_device] = if split_warp && mode.repeats {
+            let each_way = self.repeat_addresses(bench, mode, bytes)?;
+            [each_way.clone(), each_way]
+        } else if split_warp {
             let kernels =
                 slices(outbound).zip(slices(inbound)).map(|(out, back)| Op::SplitWarp(out, back));
             let [each_way] = time(bench, mode, bytes, [kernels.collect()])?;
@@ -134,6 +141,31 @@ impl Relay {
         self.staging = Staging { full: staging.empty, empty: staging.full, ..staging };
         (self.held, self.writer) = (next, mode.metric(true));
         Ok(Rates { to_host, to_device })
+    }
+
+    /// Times the start of each slice, and copies the rest once, so that the next step finds it all there.
+    fn repeat_addresses(
+        &self,
+        bench: &mut Bench,
+        mode: Mode,
+        slice_bytes: u64,
+    ) -> Result<Vec<f64>> {
+        let share = if self.keeps_its_slices { 1 } else { REPEATED_SHARE };
+        let timed = round_down(slice_bytes / share, GRAIN_BYTES).max(GRAIN_BYTES);
+        let (outbound, inbound) = (self.staging.outbound(), self.staging.inbound());
+        let parts = |offset: u64, bytes: u64, op: fn(Transfer, Transfer) -> Op| -> Vec<Op> {
+            let starts =
+                (0..self.staging.bytes() / slice_bytes).map(|it| it * slice_bytes + offset);
+            starts.map(|at| op(outbound.part(at, bytes), inbound.part(at, bytes))).collect()
+        };
+        let repeated = [parts(0, timed, Op::RepeatedSplitWarp)];
+        let [rates] = time(bench, mode, timed * u64::from(Op::REPEATS), repeated)?;
+        if timed < slice_bytes {
+            bench.gpu.run_in_order(&parts(timed, slice_bytes - timed, Op::SplitWarp))?;
+        }
+        // Whoever asked for a number of copies is given that many, and not sixteen times as many.
+        let copies = if self.keeps_its_slices { Op::REPEATS as usize } else { 1 };
+        Ok(rates.into_iter().flat_map(|rate| std::iter::repeat_n(rate, copies)).collect())
     }
 
     /// Checks the last step's writes. Gives the metrics that must not be reported.

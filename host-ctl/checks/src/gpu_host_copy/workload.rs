@@ -8,20 +8,25 @@ use rackqual_shared::wire::peers::Sampling;
 
 use super::relay::{Mode, Rates, Relay, SLICES, Staging};
 use super::{HOST_PLACEMENT, metric_name};
+use crate::Platform;
 use crate::bench::{Bench, GRAIN_BYTES, round_down, sorted};
 
 const ENGINES: [Engine; 2] = [Engine::Driver, Engine::Sm];
 
-pub fn alone(bench: &mut Bench, parameters: &jobs::HostCopy) -> Result<()> {
+pub fn alone(bench: &mut Bench, platform: &Platform, parameters: &jobs::HostCopy) -> Result<()> {
     bench.observe(HOST_PLACEMENT.with(bench.gpu.host_placement()))?;
     let staging = Staging::allocate(bench)?;
-    measure(bench, parameters, staging, false)?;
+    measure(bench, platform, parameters, staging, false)?;
     if parameters.sweep { sweep(bench, staging) } else { Ok(()) }
 }
 
-pub fn contended(bench: &mut Bench, parameters: &jobs::HostCopy) -> Result<()> {
+pub fn contended(
+    bench: &mut Bench,
+    platform: &Platform,
+    parameters: &jobs::HostCopy,
+) -> Result<()> {
     let staging = Staging::allocate(bench)?;
-    measure(bench, parameters, staging, true)
+    measure(bench, platform, parameters, staging, true)
 }
 
 /// Each bit of `tests` is a metric, in the catalogue's order.
@@ -34,7 +39,8 @@ pub fn exact(bench: &mut Bench, tests: u16, sampling: &Sampling) -> Result<()> {
     let copies = sampling.samples as usize * sampling.loops as usize;
     for first in (0..16).step_by(2).filter(|first| tests >> first & 3 != 0) {
         let [both_ways, sm, contended] = [2, 4, 8].map(|bit| first & bit != 0);
-        let mut trial = Trial::new(Mode { engine: ENGINES[usize::from(sm)], both_ways, contended });
+        let engine = ENGINES[usize::from(sm)];
+        let mut trial = Trial::new(Mode { engine, both_ways, contended, repeats: true });
         let mut relay = Relay::start(bench, staging, bytes)?;
         relay.keeps_its_slices = sampling.bytes != 0;
         while !trial.settled {
@@ -89,6 +95,7 @@ impl Trial {
 /// rather than one of them all.
 fn measure(
     bench: &mut Bench,
+    platform: &Platform,
     parameters: &jobs::HostCopy,
     staging: Staging,
     contended: bool,
@@ -99,8 +106,10 @@ fn measure(
     if let (false, Some(link)) = (contended, relay.link) {
         bench.observe(LINK_UNDER_LOAD.with(link))?;
     }
-    let modes =
-        ENGINES.map(|engine| [false, true].map(|both_ways| Mode { engine, both_ways, contended }));
+    // A verdict needs bytes from DRAM, but a site's thresholds for nvbandwidth need its figures.
+    let repeats = platform.only_measures;
+    let mode = |engine, both_ways| Mode { engine, both_ways, contended, repeats };
+    let modes = ENGINES.map(|engine| [false, true].map(|both_ways| mode(engine, both_ways)));
     let mut trials: Vec<Trial> = modes.into_iter().flatten().map(Trial::new).collect();
     for round in 1..=parameters.max_rounds {
         for trial in trials.iter_mut().filter(|trial| !trial.settled) {
@@ -128,8 +137,8 @@ fn sweep(bench: &mut Bench, staging: Staging) -> Result<()> {
     for size in sizes.take_while(|&size| size <= staging.bytes()) {
         bench.progress(format_args!("copies of {} KiB", size >> 10), 1.0)?;
         let mut relay = Relay::start(bench, staging, size)?;
-        let mut trials =
-            ENGINES.map(|engine| Trial::new(Mode { engine, both_ways: false, contended: false }));
+        let one_way = |engine| Mode { engine, both_ways: false, contended: false, repeats: false };
+        let mut trials = ENGINES.map(one_way).map(Trial::new);
         for _ in 0..3 {
             trials.iter_mut().try_for_each(|trial| trial.step(bench, &mut relay))?;
         }

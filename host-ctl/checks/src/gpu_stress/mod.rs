@@ -1,7 +1,9 @@
 //! `gpu.stress`: tensor cores, FP32, FP64 and HBM at full power, with every result checked.
 
+mod rota;
 pub(crate) mod rules;
 mod sampler;
+mod settling;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -16,29 +18,46 @@ use rackqual_model::observations::always;
 use rackqual_model::record::Kind;
 use rackqual_model::units::{self, Unit};
 use rackqual_shared::wire::load::{Load, Stress, Vitals};
+use serde::{Deserialize, Serialize};
 
 use crate::check::Definition;
+use crate::gpu_units::Units;
+use crate::gpu_units::exam::Selection;
 use crate::parameter::{Parameter, timed_seconds};
 use crate::workload::Workload;
-use crate::{Check, Turn};
+use crate::{Check, Plan, Turn};
 
 pub const ID: &str = "gpu.stress";
 
-pub(crate) static WORK: Kind<Stress> = Kind::new("stress");
+pub(crate) static WORK: Kind<Work> = Kind::new("stress_and_units");
+/// The work in journals that have no unit tests.
+static PLAIN_WORK: Kind<Stress> = Kind::new("stress");
 /// The load was stopped at these readings.
 static TOO_HOT: Kind<Vitals> = Kind::new("too_hot").showing(always);
 
 /// In the order that they run, each with its weight in the check's time.
-const LOADS: [(&str, Load, f64); 4] = [
-    ("mixed", Load::Mixed, 5.0),
-    ("tensor", Load::Tensor, 2.0),
-    ("pulsed", Load::Pulsed, 1.0),
-    ("cublas", Load::Cublas, 2.0),
+pub(crate) const LOADS: [(&str, &[(Load, f64)]); 7] = [
+    ("mixed", &[(Load::Mixed, 5.0)]),
+    ("tensor", &[(Load::Tensor, 2.0)]),
+    ("fp8", &[(Load::PeakFp8, 2.0)]),
+    ("units", &[(Load::Units, 1.0)]),
+    ("sweep", &[(Load::Sweep, 1.0)]),
+    ("cublas", &[(Load::Cublas, 1.0), (Load::CublasFp8, 1.0)]),
+    ("pulsed", &[(Load::Pulsed, 1.0)]),
 ];
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub stress: Stress,
+    units: Selection,
+    /// Each load ends once the GPU's heat and rate have settled.
+    may_end_early: bool,
+}
 
 #[derive(Default)]
 pub struct GpuStress {
     seconds: f64,
+    may_end_early: bool,
     weights: Vec<(Load, f64)>,
     pulse_seconds: f64,
     hottest: u16,
@@ -50,14 +69,19 @@ pub(crate) fn definition() -> Definition<GpuStress> {
             id: ID,
             subjects: &[Subject::Gpu],
             summary: "Tensor cores, FP32, FP64 and HBM at full power, with every result checked",
-            needs: "a GPU; cuBLAS for its own figure",
+            needs: "a GPU; cuBLASLt for its own figures",
             metrics: metrics(),
             observations: vec![&TOO_HOT],
             slowed_by: &[Code::PowerLimitLow, Code::ClockLow],
             ..Spec::default()
         },
         parameters: parameters(),
-        workloads: vec![Workload::on_gpu(&WORK, workload::run)],
+        workloads: vec![
+            Workload::on_gpu(&WORK, workload::run),
+            Workload::on_gpu(&PLAIN_WORK, |bench, stress| {
+                workload::run(bench, &Work { stress: stress.clone(), ..Work::default() })
+            }),
+        ],
         rules: &rules::StressRules,
         ..Definition::default()
     }
@@ -65,24 +89,27 @@ pub(crate) fn definition() -> Definition<GpuStress> {
 
 impl Check for GpuStress {
     fn take_duration(&mut self, seconds: f64, _: &[&Spec]) {
-        self.seconds = seconds;
+        (self.seconds, self.may_end_early) = (seconds, false);
     }
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
-        turn.on_each_gpu(WORK.with(self.work(&self.weights, self.seconds)))
+        let work = self.work(turn.plan, &self.weights, self.seconds);
+        turn.on_each_gpu(WORK.with(Work { may_end_early: self.may_end_early, ..work }))
     }
 }
 
 impl GpuStress {
     /// The loads share the time by their weights.
-    pub(crate) fn work(&self, weights: &[(Load, f64)], seconds: f64) -> Stress {
+    pub(crate) fn work(&self, plan: &Plan, weights: &[(Load, f64)], seconds: f64) -> Work {
         let whole: f64 = weights.iter().map(|(_, weight)| weight).sum();
-        Stress {
+        let stress = Stress {
             loads: weights.iter().map(|&(load, weight)| (load, seconds * weight / whole)).collect(),
             delay_seconds: 0.0,
             pulse_seconds: self.pulse_seconds,
             hottest: self.hottest,
-        }
+        };
+        let units = plan.check::<Units>().map(|it| it.selection.clone()).unwrap_or_default();
+        Work { stress, units, may_end_early: false }
     }
 }
 
@@ -90,20 +117,23 @@ fn parameters() -> Vec<Parameter<GpuStress>> {
     vec![
         Parameter {
             name: "duration",
-            meaning: "The time under load, up to 24 hours",
-            quick: "700ms",
-            standard: "10s",
-            set: |check, text| timed_seconds(text).map(|seconds| check.seconds = seconds),
+            meaning: "The time under load, 24 hours at most. With `up to`, each load ends once heat and rate have settled",
+            quick: "900ms",
+            standard: "up to 14s",
+            set: |check, text| {
+                let longest = units::upper_bound(text);
+                check.may_end_early = longest.is_some();
+                timed_seconds(longest.unwrap_or(text)).map(|seconds| check.seconds = seconds)
+            },
         },
         Parameter {
             name: "loads",
-            meaning: "Any of mixed, tensor, pulsed and cublas, which share the time as 5, 2, 1 and 2",
-            quick: "mixed, tensor",
-            standard: "mixed, tensor, pulsed, cublas",
+            meaning: "Any of mixed, tensor, fp8, units, sweep, cublas and pulsed, which share the time as 5, 2, 2, 1, 1, 2 and 1",
+            quick: "mixed, tensor, fp8",
+            standard: "mixed, tensor, fp8, units, sweep, cublas, pulsed",
             set: |check, text| {
                 let chosen = names::choose("load", text, &LOADS.map(|row| row.0))?;
-                check.weights =
-                    chosen.into_iter().map(|index| (LOADS[index].1, LOADS[index].2)).collect();
+                check.weights = chosen.iter().flat_map(|&index| LOADS[index].1).copied().collect();
                 Ok(())
             },
         },
@@ -197,13 +227,20 @@ pub(crate) fn load_metrics(name: &str, own: &[Row]) -> Vec<Metric> {
 
 fn metrics() -> Vec<Metric> {
     let own = [
-        ("stress_bf16_rate", Unit::Flops, SIBLINGS, "Tensor cores alone, from sm_80 on"),
+        (
+            "stress_bf16_rate",
+            Unit::Flops,
+            SIBLINGS,
+            "Tensor cores alone, from sm_80 on. Hopper uses wgmma",
+        ),
+        ("stress_fp8_rate", Unit::Flops, SIBLINGS, "The same in FP8, on Hopper"),
         (
             "cublas_bf16_rate",
             Unit::Flops,
             LOOSE_SIBLINGS,
-            "cuBLAS's product of two 8192 x 8192 matrices",
+            "cuBLASLt's product of two 8192 x 8192 matrices",
         ),
+        ("cublas_fp8_rate", Unit::Flops, LOOSE_SIBLINGS, "The same in FP8, from sm_89 on"),
         (rules::PER_CYCLE, Unit::Count, LOOSE_SIBLINGS, "Tensor operations of one SM in one cycle"),
         ("stress_mixed_rate", Unit::Flops, SIBLINGS, "All arithmetic of the mixed load"),
         ("stress_fp32_rate", Unit::Flops, LOOSE_SIBLINGS, "Its FP32 part"),

@@ -1,19 +1,22 @@
 //! What a GPU's samples under load come to. A burn-in is judged by the same functions.
 
-use rackqual_judge::floors::Floor;
+use rackqual_judge::floors::{self, Floor};
 use rackqual_judge::limits::{Basis, Bound};
 use rackqual_judge::metrics::Miss;
 use rackqual_judge::{Case, Rules};
 use rackqual_model::codes::Code;
 use rackqual_model::journal::{Course, Point, Timeline};
-use rackqual_model::machine::healthy::{Healthy, tensor_work_per_cycle};
+use rackqual_model::machine::healthy::{
+    Healthy, MMA_BF16_RATE, WGMMA_BF16_RATE, tensor_work_per_cycle,
+};
 use rackqual_model::metric::Metric;
-use rackqual_model::results::{CheckResult, Finding, Layer};
+use rackqual_model::results::{CheckResult, Coverage, Finding, Layer};
 use rackqual_model::stats::Sorted;
 use rackqual_model::units::Unit;
 use rackqual_shared::wire::load::{Conditions, Vitals};
 
-use super::{TOO_HOT, WORK};
+use super::{PLAIN_WORK, TOO_HOT, WORK};
+use crate::gpu_units;
 
 /// In an air-cooled node, the back row runs about ten degrees above the front.
 const MOST_DEGREES_OVER_PEERS: f64 = 20.0;
@@ -30,6 +33,8 @@ const FREE_CLOCK_FLOOR: f64 = 0.75;
 
 /// Of its own rate once warm.
 pub const KEPT_FLOOR: f64 = 0.9;
+const BF16_RATE: &str = "stress_bf16_rate";
+const FP8_RATE: &str = "stress_fp8_rate";
 pub const PER_CYCLE: &str = "stress_bf16_per_cycle";
 
 pub struct StressRules;
@@ -40,13 +45,21 @@ impl Rules for StressRules {
     }
 
     fn floor(&self, case: Case, metric: &Metric) -> Option<Floor> {
-        let usual = tensor_work_per_cycle(case.part.gpu()?);
+        let by_wgmma = timeline(case).is_some_and(|it| it.has_wgmma);
+        let usual = tensor_work_per_cycle(case.part.gpu()?, by_wgmma || metric.name == FP8_RATE);
+        let reference = if by_wgmma { WGMMA_BF16_RATE } else { MMA_BF16_RATE };
+        if let Some(floor) =
+            floors::of_model(case, reference, None).filter(|_| metric.name == BF16_RATE)
+        {
+            return Some(floor);
+        }
         match metric.name.as_str() {
             PER_CYCLE => Some(Floor {
                 bound: Bound::new(PER_CYCLE_FLOOR, usual, Basis::Architecture),
                 warning_below: Some(usual * PER_CYCLE_WARNING),
             }),
-            "stress_bf16_rate" => {
+            name @ (BF16_RATE | FP8_RATE) => {
+                let usual = if name == FP8_RATE { usual * 2.0 } else { usual };
                 let hertz = f64::from(case.conditions().top_megahertz?) * 1e6;
                 let at_top = usual * f64::from(case.part.gpu()?.sm_count) * hertz;
                 Some(Floor {
@@ -61,9 +74,14 @@ impl Rules for StressRules {
         }
     }
 
+    fn wrong_results(&self, case: Case) -> Vec<Finding> {
+        gpu_units::rules::findings(case)
+    }
+
     fn examine(&self, case: Case, result: &mut CheckResult) {
         result.findings.extend(low_power_limit(case));
         result.findings.extend(overheating(case).into_iter().chain(runs_hot(case)));
+        result.coverage = newer_tensor_paths(case, result);
         result.timeline = timeline(case).map(|it| it.main().points.clone()).unwrap_or_default();
     }
 
@@ -77,14 +95,35 @@ impl Rules for StressRules {
         }]
     }
 
+    fn is_comparable(&self, case: Case, metric: &Metric) -> bool {
+        metric.name != BF16_RATE
+            || case.part.gpu().is_some_and(|gpu| !gpu.has_wgmma())
+            || timeline(case).is_some_and(|timeline| timeline.has_wgmma)
+    }
+
     fn may_be_disturbed(&self, case: Case) -> bool {
-        let mut lengths =
-            case.work(&WORK).map(|it| it.loads.iter().map(|load| load.1).sum::<f64>());
+        let all = case.work(&WORK).map(|work| &work.stress).chain(case.work(&PLAIN_WORK));
+        let mut lengths = all.map(|it| it.loads.iter().map(|load| load.1).sum::<f64>());
         // A GPU that fades would cool down in the pause, and look well at first.
         let has_faded = from_samples(case, "stress_rate_kept").is_some_and(|it| it < KEPT_FLOOR);
         lengths.all(|seconds| seconds < UNDISTURBED_SECONDS)
             && (!has_faded || case.conditions().other_processes > 0)
     }
+}
+
+/// After Hopper, only cuBLASLt reaches the instructions that training uses.
+fn newer_tensor_paths(case: Case, result: &CheckResult) -> Option<Coverage> {
+    case.part.gpu().filter(|gpu| gpu.has_newer_tensor_paths() && case.check.id == super::ID)?;
+    case.work(&WORK).next()?;
+    let was_run = |(name, _): &(&str, _)| result.metrics.iter().any(|metric| metric.name == *name);
+    let paths = [("cublas_bf16_rate", "cublas-bf16"), ("cublas_fp8_rate", "cublas-fp8")];
+    let (covered, rest): (Vec<_>, Vec<_>) = paths.into_iter().partition(was_run);
+    let why = |(_, path)| format!("{path} (it takes the load cublas, and cuBLASLt)");
+    Some(Coverage {
+        covered: covered.into_iter().map(|(_, path)| path.into()).collect(),
+        not_covered: rest.into_iter().map(why).collect(),
+        without_a_test: &[],
+    })
 }
 
 pub fn timeline<'a>(case: Case<'a>) -> Option<&'a Timeline> {

@@ -1,14 +1,13 @@
-//! Slices of load, gathered into a sample a second.
+//! Slices of load, gathered into samples.
 
 use rackqual_gpu::Loaded;
 use rackqual_shared::wire::List;
 use rackqual_shared::wire::load::{Load, Sample, Samples, Vitals};
 
-/// Slices do not add up to a second exactly.
-const SAMPLE_SECONDS: f64 = 0.95;
-
 pub struct Sampler {
     batch: Samples,
+    /// Of a sample.
+    length: f64,
     seconds: f64,
     operations: f64,
     vitals: Vec<Vitals>,
@@ -20,9 +19,10 @@ fn whole(value: f64) -> u32 {
 }
 
 impl Sampler {
-    pub fn new(load: Load) -> Self {
+    pub fn new(load: Load, length: f64) -> Self {
         Self {
             batch: Samples { load, watts_limit: None, samples: List::new() },
+            length,
             seconds: 0.0,
             operations: 0.0,
             vitals: Vec::new(),
@@ -35,7 +35,7 @@ impl Sampler {
         self.operations += slice.operations();
         self.vitals.push(slice.vitals);
         self.batch.watts_limit = slice.watts_limit;
-        if self.seconds >= SAMPLE_SECONDS || last {
+        if self.seconds >= self.length || last {
             let sample = self.close();
             let _never_full = self.batch.samples.push(sample);
         }

@@ -7,13 +7,15 @@ use rackqual_gpu::{Loaded, Op, Result, Slice, Span, Unit, Wrong};
 use rackqual_model::observations::{
     CONDITIONS, LINK_MISCOMPARE, MEMORY_MISCOMPARE, SAMPLES, WRONG_SUMS,
 };
-use rackqual_shared::wire::load::{Load, Stress, Vitals};
+use rackqual_shared::wire::load::{Load, Vitals};
 use rackqual_shared::wire::task::Awaits;
 use rackqual_shared::wire::{Failure, FailureKind, WrongSums, clip};
 use rand::Rng;
 
-use super::TOO_HOT;
+use super::rota::Rota;
 use super::sampler::Sampler;
+use super::settling::Settling;
+use super::{TOO_HOT, Work};
 use crate::bench::{Bench, GRAIN_BYTES, miscompare, round_down};
 
 /// Far beyond any L2 cache, and leaves room for a sender on the same GPU.
@@ -21,12 +23,20 @@ const MOST_BYTES: u64 = 2 << 30;
 /// The host buffer is cut in this many, and the relays move on to others with each slice.
 const HOST_PIECES: u64 = 32;
 const LEAST_SLICE_SECONDS: f64 = 1e-4;
+/// Slices do not add up to a second exactly.
+const SAMPLE_SECONDS: f64 = 0.95;
+/// A load that may end early has shorter samples, since its course is judged only from five of them.
+const SHORT_SAMPLE_SECONDS: f64 = 0.55;
+const LEAST_MIXED_SECONDS: f64 = 2.95;
+const LEAST_PULSES: f64 = 8.0;
 const FULL_POWER: f64 = 0.98;
 const WATCH_EVERY_SECONDS: f64 = 0.5;
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 
 struct Rig<'a> {
-    job: &'a Stress,
+    job: &'a Work,
+    rota: Rota,
+    settling: Settling,
     memory: Span,
     key: u64,
     /// The two ends of each relay.
@@ -43,10 +53,13 @@ struct Rig<'a> {
     was_hot: bool,
 }
 
-pub fn run(bench: &mut Bench, job: &Stress) -> Result<()> {
+pub fn run(bench: &mut Bench, work: &Work) -> Result<()> {
+    let job = &work.stress;
     bench.wait("its turn in the stagger", job.delay_seconds, 0.0)?;
-    let mut rig = Rig::new(bench, job)?;
+    let mut rig = Rig::new(bench, work)?;
     for &(load, seconds) in &job.loads {
+        let is_peak = load == Load::Tensor && bench.gpu.info().has_wgmma();
+        let load = if is_peak { Load::PeakBf16 } else { load };
         if !rig.hold(bench, load, seconds)? {
             return Ok(());
         }
@@ -55,7 +68,7 @@ pub fn run(bench: &mut Bench, job: &Stress) -> Result<()> {
     if rig.memory_is_wrong(bench, rig.memory, rig.pattern())? || rig.seconds == 0.0 {
         return Ok(());
     }
-    if job.loads.iter().any(|(load, _)| !matches!(load, Load::Link | Load::Cublas)) {
+    if job.loads.iter().any(|&(load, _)| load != Load::Link && !is_of_cublas(load)) {
         bench.report_value(
             "stress_sms_reached",
             rig.sms as f64 / f64::from(bench.gpu.info().sm_count),
@@ -64,19 +77,30 @@ pub fn run(bench: &mut Bench, job: &Stress) -> Result<()> {
     bench.report_value("stress_seconds", rig.seconds)
 }
 
+fn is_of_cublas(load: Load) -> bool {
+    matches!(load, Load::Cublas | Load::CublasFp8)
+}
+
+fn has_unit_tests(load: Load) -> bool {
+    matches!(load, Load::Units | Load::Sweep)
+}
+
 fn name(load: Load) -> &'static str {
     match load {
         Load::Mixed => "the mixed load",
-        Load::Tensor => "the tensor load",
+        Load::Tensor | Load::PeakBf16 => "the tensor load",
+        Load::PeakFp8 => "the FP8 load",
+        Load::Units => "the unit tests under load",
+        Load::Sweep => "the unit tests in pulses",
         Load::Pulsed => "the pulsed load",
         Load::Link => "the link's load",
         Load::MixedAndLink => "the mixed load with the link's",
-        Load::Cublas => "cuBLAS's load",
+        Load::Cublas | Load::CublasFp8 => "cuBLASLt's load",
     }
 }
 
 impl<'a> Rig<'a> {
-    fn new(bench: &mut Bench, job: &'a Stress) -> Result<Self> {
+    fn new(bench: &mut Bench, job: &'a Work) -> Result<Self> {
         let started = Some(bench.gpu.clock());
         bench.progress("allocating", 0.0)?;
         bench.gpu.give_back_memory();
@@ -91,8 +115,10 @@ impl<'a> Rig<'a> {
         let piece = round_down(bench.gpu.host_buffer().bytes / HOST_PIECES, GRAIN_BYTES);
         let ends = bench.gpu.allocate(piece * 4)?;
         let ends = [[0, 1], [2, 3]].map(|relay| relay.map(|index| ends.part(index * piece, piece)));
-        let rig = Self {
+        let mut rig = Self {
             job,
+            rota: Rota::default(),
+            settling: Settling::default(),
             memory,
             key: bench.random.random(),
             ends,
@@ -105,6 +131,10 @@ impl<'a> Rig<'a> {
             was_hot: false,
         };
         bench.gpu.run_in_order(&[Op::fill(memory, rig.pattern())])?;
+        // The answers are agreed while the GPU is still cool.
+        if job.stress.loads.iter().any(|&(load, _)| has_unit_tests(load)) {
+            rig.rota.prepare(bench, &job.units)?;
+        }
         Ok(rig)
     }
 
@@ -114,10 +144,13 @@ impl<'a> Rig<'a> {
 
     /// `false` once something was wrong, which voids the load's rates.
     fn hold(&mut self, bench: &mut Bench, load: Load, seconds: f64) -> Result<bool> {
-        let planned: f64 = self.job.loads.iter().map(|(_, seconds)| seconds).sum();
-        let (mut sampler, mut total) = (Sampler::new(load), Loaded::default());
-        // cuBLAS's first slice has to load the library.
-        let awaits = if load == Load::Cublas { Awaits::Software } else { Awaits::Hardware };
+        let planned: f64 = self.job.stress.loads.iter().map(|(_, seconds)| seconds).sum();
+        let sample = if self.job.may_end_early { SHORT_SAMPLE_SECONDS } else { SAMPLE_SECONDS };
+        let (mut sampler, mut total) = (Sampler::new(load, sample), Loaded::default());
+        self.settling.begin_load();
+        self.rota.begin_load();
+        // cuBLASLt's first slice has to load the library.
+        let awaits = if is_of_cublas(load) { Awaits::Software } else { Awaits::Hardware };
         bench.controller.step(name(load), self.seconds / planned, awaits)?;
         loop {
             let Some((slice, right)) = self.slice(bench, load, seconds - total.seconds)? else {
@@ -127,13 +160,16 @@ impl<'a> Rig<'a> {
             total.link_bytes += slice.link_bytes;
             total.work = std::array::from_fn(|unit| total.work[unit] + slice.work[unit]);
             let Vitals(celsius, ..) = slice.vitals;
-            let too_hot =
-                celsius >= Some(self.job.hottest) || slice.vitals.has(Vitals::HARDWARE_THERMAL);
+            self.settling.add(&slice, self.job.stress.hottest);
+            let too_hot = celsius >= Some(self.job.stress.hottest)
+                || slice.vitals.has(Vitals::HARDWARE_THERMAL);
             self.watch(bench, too_hot || slice.vitals.has(Vitals::SOFTWARE_THERMAL))?;
             if too_hot {
                 bench.observe(TOO_HOT.with(slice.vitals))?;
             }
-            let last = total.seconds >= seconds - LEAST_SLICE_SECONDS || too_hot || !right;
+            let is_over = total.seconds >= seconds - LEAST_SLICE_SECONDS
+                || self.has_settled(load, total.seconds);
+            let last = is_over || too_hot || !right;
             if let Some(samples) = sampler.add(&slice, last) {
                 bench.observe(SAMPLES.with(samples))?;
             }
@@ -149,6 +185,17 @@ impl<'a> Rig<'a> {
                 self.spoke = Instant::now();
             }
         }
+    }
+
+    fn has_settled(&self, load: Load, seconds: f64) -> bool {
+        let is_enough = match load {
+            Load::Units | Load::Sweep => self.rota.has_gone_round(),
+            // Its rate depends on where the slices cut the pulses.
+            Load::Pulsed => seconds >= self.job.stress.pulse_seconds * LEAST_PULSES,
+            Load::Mixed if seconds < LEAST_MIXED_SECONDS => false,
+            _ => self.settling.is_rate_steady(),
+        };
+        self.job.may_end_early && is_enough && self.settling.is_heat_steady()
     }
 
     /// Another process may come and go during a load, and heat is gone by the end of it.
@@ -188,15 +235,25 @@ impl<'a> Rig<'a> {
         let slice = Slice {
             load,
             seconds,
-            pulse_seconds: self.job.pulse_seconds,
+            pulse_seconds: match load {
+                Load::Sweep => self.rota.pulse_seconds(),
+                _ => self.job.stress.pulse_seconds,
+            },
             memory: self.memory,
             key: self.key,
             relays: &relays,
             planted: None,
+            cublas_follows: self.job.stress.loads.iter().any(|&(load, _)| is_of_cublas(load)),
         };
-        let Some(loaded) = bench.gpu.stress(&slice)? else { return Ok(None) };
+        let Some(mut loaded) = bench.gpu.stress(&slice)? else { return Ok(None) };
         if loaded.seconds <= 0.0 {
             return Err(Failure::software("the GPU gave no usable time for its load"));
+        }
+        let mut right = loaded.wrong.is_empty();
+        if has_unit_tests(load) {
+            let pulses = load == Load::Sweep;
+            let tested = self.rota.take_turns(bench, &self.job.units, loaded.seconds, pulses)?;
+            (loaded.seconds, right) = (loaded.seconds + tested.0, right && tested.1);
         }
         (self.slices, self.seconds, self.sms) =
             (self.slices + 1, self.seconds + loaded.seconds, self.sms.max(loaded.sms));
@@ -210,7 +267,6 @@ impl<'a> Rig<'a> {
         }
 
         self.blame(bench, load, &loaded.wrong)?;
-        let mut right = loaded.wrong.is_empty();
         for (&relay, &pattern) in relays.iter().zip(&cargo) {
             right &= self.arrived(bench, relay, pattern)?;
         }
@@ -223,7 +279,7 @@ impl<'a> Rig<'a> {
             && self.memory_is_wrong(bench, self.memory, self.pattern())?;
         for wrong in all.iter().filter(|wrong| !in_memory || wrong.unit != Unit::Hbm) {
             let unit = match wrong.unit {
-                Unit::Tensor if load == Load::Cublas => "cuBLAS's product",
+                Unit::Tensor if is_of_cublas(load) => "cuBLASLt's product",
                 Unit::Tensor => "the tensor cores",
                 Unit::Fp32 => "FP32 arithmetic",
                 Unit::Fp64 => "FP64 arithmetic",
@@ -284,10 +340,12 @@ fn report_rates(bench: &mut Bench, load: Load, total: &Loaded) -> Result<()> {
             ("stress_fp64_rate", fp64),
             ("stress_hbm_rate", hbm),
         ],
-        Load::Tensor => &[("stress_bf16_rate", tensor)],
+        Load::Tensor | Load::PeakBf16 => &[("stress_bf16_rate", tensor)],
+        Load::PeakFp8 => &[("stress_fp8_rate", tensor)],
+        Load::CublasFp8 => &[("cublas_fp8_rate", tensor)],
         Load::Cublas => &[("cublas_bf16_rate", tensor)],
         Load::Link => &[("stress_link_rate", total.link_bytes as f64)],
-        Load::Pulsed | Load::MixedAndLink => &[],
+        Load::Pulsed | Load::MixedAndLink | Load::Units | Load::Sweep => &[],
     };
     // A GPU before sm_80 does no BF16.
     let mut done = amounts.iter().filter(|(_, amount)| *amount > 0.0);

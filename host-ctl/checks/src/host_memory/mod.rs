@@ -6,7 +6,7 @@ mod tests;
 mod workload;
 
 use rackqual_model::catalogue::{Spec, Subject};
-use rackqual_model::job::Job;
+use rackqual_model::job::{Claim, Job};
 use rackqual_model::metric::{Axis, Metric, Rule, if_available, metric};
 use rackqual_model::plan::Profile;
 use rackqual_model::record::Kind;
@@ -63,7 +63,9 @@ impl Check for HostMemory {
         if turn.judge.history.found_no_device() {
             return Vec::new();
         }
-        turn.on_the_host(WORK.with(self.0))
+        let jobs = turn.on_the_host(WORK.with(self.0)).into_iter();
+        jobs.map(|job| job.claiming(Claim::HostPath(None)).claiming(Claim::Cores { all: true }))
+            .collect()
     }
 }
 

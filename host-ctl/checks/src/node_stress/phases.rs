@@ -10,7 +10,7 @@ use rackqual_model::journal::{Event, History, Phase, Stage};
 use rackqual_model::machine::{Capability, Identity, Part};
 use rackqual_model::units::Unit;
 use rackqual_shared::wire::jobs;
-use rackqual_shared::wire::load::{Load, Stress};
+use rackqual_shared::wire::load::Load;
 use rackqual_shared::wire::net::{Frames, Send};
 
 use super::BurnIn;
@@ -19,7 +19,7 @@ use crate::common::between_gpus::load_every_path;
 use crate::common::traffic::rules::accounts;
 use crate::dpa_compute::{self, DpaCompute};
 use crate::dpa_copy::{self, DpaCopy};
-use crate::gpu_stress::{self, GpuStress};
+use crate::gpu_stress::{self, GpuStress, LOADS};
 use crate::net_send::{self, NetSend};
 
 /// Each with its share of a cycle.
@@ -170,13 +170,14 @@ impl<'a> Loading<'a> {
 
     /// The worker waits out the delay itself, so that opening the GPUs does not undo the stagger.
     fn on_gpu(&self, turn: &Turn, seconds: f64, delay_seconds: f64) -> Option<Vec<Job>> {
-        let weights: &[(Load, f64)] = match self.stage {
-            Stage::Gpus => &[(Load::Mixed, 2.0), (Load::Pulsed, 1.0)],
-            Stage::HostLinks => &[(Load::Link, 1.0)],
-            _ => &[(Load::MixedAndLink, 1.0)],
+        let weights: Vec<(Load, f64)> = match self.stage {
+            Stage::Gpus => LOADS.iter().flat_map(|(_, loads)| *loads).copied().collect(),
+            Stage::HostLinks => vec![(Load::Link, 1.0)],
+            _ => vec![(Load::MixedAndLink, 6.0), (Load::Units, 1.0), (Load::Sweep, 1.0)],
         };
-        let work = turn.plan.check::<GpuStress>()?.work(weights, seconds);
-        Some(turn.on_each_gpu(gpu_stress::WORK.with(Stress { delay_seconds, ..work })))
+        let mut work = turn.plan.check::<GpuStress>()?.work(turn.plan, &weights, seconds);
+        work.stress.delay_seconds = delay_seconds;
+        Some(turn.on_each_gpu(gpu_stress::WORK.with(work)))
     }
 }
 

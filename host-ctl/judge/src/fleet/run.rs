@@ -41,7 +41,14 @@ pub struct Run {
 impl Run {
     pub fn new(judge: &Judge, path: &Path, modified: Option<SystemTime>) -> Self {
         let ((node, results), history) = (judge.report(), judge.history);
-        let figures = figures::of(&judge.rulebook.compared, &results, &history.header.plan);
+        let mut figures = figures::of(&judge.rulebook.compared, &results, &history.header.plan);
+        figures.retain(|figure| {
+            let Compared { check, metric, .. } =
+                judge.rulebook.compared[usize::from(figure.metric)];
+            let part = judge.machine.part(&results[usize::from(figure.result)].device);
+            part.map(|part| judge.case(check, part))
+                .is_none_or(|it| it.rules.is_comparable(it, metric))
+        });
         Self {
             path: path.into(),
             modified,

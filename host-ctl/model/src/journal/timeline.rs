@@ -67,6 +67,8 @@ pub struct Timeline {
     pub mixed: Course,
     pub with_link: Course,
     pub tensor: Course,
+    /// Its tensor load was of `wgmma`.
+    pub has_wgmma: bool,
     /// The highest clock in a sample of steady load that neither power nor heat held back.
     pub free_megahertz: Option<u16>,
     pub hottest: Option<u16>,
@@ -78,6 +80,7 @@ pub struct Timeline {
 impl Timeline {
     pub fn add(&mut self, samples: &Samples) {
         self.watts_limit = samples.watts_limit.or(self.watts_limit);
+        self.has_wgmma |= samples.load == Load::PeakBf16;
         for &Sample(milliseconds, gigaflops, vitals @ Vitals(celsius, watts, megahertz, reasons)) in
             &samples.samples
         {
@@ -88,7 +91,11 @@ impl Timeline {
                 *board += u64::from(vitals.has(Vitals::BRAKES));
             }
             let is_held = reasons.is_none_or(|all| all & !(IDLE | Vitals::CLOCKS_SET) != 0);
-            if !is_held && matches!(samples.load, Load::Mixed | Load::MixedAndLink | Load::Tensor) {
+            let is_steady = matches!(
+                samples.load,
+                Load::Mixed | Load::MixedAndLink | Load::Tensor | Load::PeakBf16
+            );
+            if !is_held && is_steady {
                 self.free_megahertz = self.free_megahertz.max(megahertz);
             }
             let point = Point {
@@ -101,7 +108,7 @@ impl Timeline {
             match samples.load {
                 Load::Mixed => self.mixed.add(point),
                 Load::MixedAndLink => self.with_link.add(point),
-                Load::Tensor => self.tensor.add(point),
+                Load::Tensor | Load::PeakBf16 => self.tensor.add(point),
                 _ => {}
             }
         }

@@ -13,10 +13,20 @@ pub struct Healthy {
     shares_of_peak: &'static [(&'static str, f64)],
 }
 
+/// `stress_bf16_rate` by each instruction. A journal says which one it was measured with.
+pub const MMA_BF16_RATE: &str = "mma_bf16_rate";
+pub const WGMMA_BF16_RATE: &str = "wgmma_bf16_rate";
+
 const H100_SXM: Healthy = Healthy {
     watts: 700,
     sms: 132,
-    rates: &[("stress_bf16_rate", 623e12), ("stress_mixed_rate", 220e12), ("burn_in_rate", 220e12)],
+    rates: &[
+        (MMA_BF16_RATE, 623e12),
+        (WGMMA_BF16_RATE, 900e12),
+        ("stress_fp8_rate", 1700e12),
+        ("stress_mixed_rate", 220e12),
+        ("burn_in_rate", 220e12),
+    ],
     shares_of_peak: &[
         ("device_local_copy", 0.89),
         ("device_local_read_sm", 0.955),
@@ -96,13 +106,11 @@ pub fn whole_c2c_links(gpu: &GpuInfo) -> Option<u32> {
 }
 
 /// The BF16 operations that one SM of this kind should do in a cycle.
-pub fn tensor_work_per_cycle(gpu: &GpuInfo) -> f64 {
+pub fn tensor_work_per_cycle(gpu: &GpuInfo, by_wgmma: bool) -> f64 {
     let is = |name: &str| gpu.model.split([' ', '-']).any(|word| word == name);
     match gpu.compute_capability {
-        // Measured. The data sheet's 4096 needs instructions that our kernel does not use, and an H20's
-        // data sheet has a quarter of that.
-        (9, _) if is("H20") => 600.0,
-        (9, _) => 2400.0,
+        // Measured. An H20's data sheet has a quarter of an H100's rate.
+        (9, _) => (if by_wgmma { 3700.0 } else { 2400.0 }) / if is("H20") { 4.0 } else { 1.0 },
         (8, 0) | (10, _) => 2048.0,
         (8, 9) if is("L40S") => 1024.0,
         // The least of any card with BF16.

@@ -8,8 +8,9 @@ use rackqual_model::plan::{Profile, Setting, Terms};
 use rackqual_model::{names, units};
 
 /// Parameters of which more is a harder test.
-const AMOUNTS: [&str; 21] = [
+const AMOUNTS: [&str; 22] = [
     "buffer",
+    "cases",
     "dispatches",
     "duration",
     "fade",
@@ -63,7 +64,11 @@ pub fn is_as_thorough(later: &Terms, earlier: &Terms, check: &Spec) -> bool {
         });
         let items =
             |list: &str| BTreeSet::from_iter(list.split([',', ';', '\n']).map(names::plain));
-        match amount(&now).zip(amount(&then)).filter(|_| AMOUNTS.contains(&name)) {
+        // Work that may end early stands in only for more of its kind, but is owed in full.
+        let (now_bound, then_bound) = (units::upper_bound(&now), units::upper_bound(&then));
+        let least_now = amount(now_bound.filter(|_| then_bound.is_some()).unwrap_or(&now));
+        match least_now.zip(amount(then_bound.unwrap_or(&then))).filter(|_| AMOUNTS.contains(&name))
+        {
             Some((now, then)) => now >= then,
             None if items(&now) == items(&then) => true,
             None if !now_set && !then_set => is_long(later),
@@ -130,7 +135,9 @@ mod tests {
             ("gpu.memory", "", "gpu.memory.tests=own-address"),
             ("gpu.memory", "", "gpu.memory.share=10%"),
             ("gpu.stress", "duration=1min", ""),
-            ("gpu.stress", "profile=burn-in duration=1s", "duration=5s"),
+            ("gpu.stress", "duration=14s", ""),
+            ("gpu.stress", "profile=burn-in duration=1s", "profile=quick"),
+            ("gpu.units", "", "gpu.units.tests=fp32"),
             ("gpu.peer-copy", "", "gpu.peer-copy.tests=*write*"),
             ("dpa.copy", "", "dpa.exclude=3"),
             ("node.stress", "profile=burn-in", "profile=burn-in duration=23h"),

@@ -214,7 +214,12 @@ impl Dispatcher {
                 self.running.iter().map(|it| &it.job).chain(self.waiting.iter().map(|it| &it.job));
             all.any(|other| uses_a_gpu(other) && !other.needs_every_gpu())
         };
+        // Opening a GPU keeps a core busy, and pins much of the host's memory.
+        let is_opening = |(executor, link): (&Executor, &Link)| {
+            matches!((executor, link), (Executor::Gpu(_), Link::Opening(_)))
+        };
         *not_before <= self.now
+            && !(job.uses(&Executor::Host) && self.links.iter().any(is_opening))
             && job.participants.iter().all(is_free)
             && !self.running.iter().any(|running| running.job.conflicts_with(job))
             && !(job.needs_every_gpu() && gpus_are_busy())

@@ -52,17 +52,12 @@ pub fn of(plan: &Plan, history: &History) -> VecDeque<Vec<Track>> {
     let dpus: Vec<String> = history.dpus.iter().map(|dpu| dpu.name.clone()).collect();
     let nics: Vec<String> = history.nics.iter().map(|nic| nic.name.clone()).collect();
 
-    // The host has its memory and its CPUs to itself, before any GPU pins or copies anything.
-    let mut stages = vec![reading(), vec![measuring(vec![NODE.into()], &[&measure])]];
     let of_dpu = |dpu: &String| {
         measuring(vec![dpu.clone()], &[&[Step::Contact, Step::Read], &measure, &[Step::Read]])
     };
-    stages.push(
-        [measuring(gpus(history), &[&measure])]
-            .into_iter()
-            .chain(dpus.iter().map(of_dpu))
-            .collect(),
-    );
+    // The host's jobs claim what they need to themselves, and otherwise run beside the GPUs'.
+    let at_once = [gpus(history), vec![NODE.into()]].map(|parts| measuring(parts, &[&measure]));
+    let mut stages = vec![reading(), at_once.into_iter().chain(dpus.iter().map(of_dpu)).collect()];
     // A rail is tested with its GPU, which must first have proved sound.
     stages.push(vec![measuring(rails(history), &[&measure])]);
     // NICs come next and in turn, since each needs a sound GPU and may share its receiver's agent.

@@ -2,20 +2,23 @@
 
 mod peers;
 mod shares;
+mod units;
 
 use rackqual_gpu::collective::{Found, Settings};
 use rackqual_gpu::management::Management;
 use rackqual_gpu::pattern::{Pattern, Shape};
+use rackqual_gpu::units::{Exercise, Marks, UnitTest};
 use rackqual_gpu::{
     Answers, Buffer, Chase, Engine, Gpu, Loaded, Mismatch, Op, Outcome, Puts, Result, Sharing,
     Slice, Span, Transfer, Turn, Unit, Wrong,
 };
-use rackqual_shared::wire::load::Conditions;
+use rackqual_shared::wire::load::{Conditions, Load};
 use rackqual_shared::wire::{Failure, GpuInfo, Link, Placement, clip};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use self::shares::Shares;
+use self::units::Units;
 use super::collective::SimulatedRank;
 use super::load::Chip;
 use super::memory::Memory;
@@ -46,6 +49,7 @@ pub struct SimulatedGpu {
     warm_ups: u32,
     crossings: u32,
     chip: Chip,
+    units: Units,
 }
 
 impl SimulatedGpu {
@@ -64,6 +68,7 @@ impl SimulatedGpu {
             wrong_sm: faults.contains(&FaultKind::WrongAnswer).then_some(sm),
             memory: Memory::new(&faults, &mut random),
             chip: Chip::new(board, info.sm_count, watts, sm, pace, &mut random),
+            units: Units::new(&info, &faults, node.seed_of(index)),
             shares: Shares::new(board, node.seed_of(index)),
             link_peak: c2c.or(pcie).unwrap_or(board.host_link_peak()),
             is_on_c2c: c2c.is_some(),
@@ -158,10 +163,11 @@ impl SimulatedGpu {
                     _ => self.memory_seconds(2 * bytes, shares.local_copy[by]),
                 }
             }
-            Op::SplitWarp(even, odd) => {
+            Op::SplitWarp(even, odd) | Op::RepeatedSplitWarp(even, odd) => {
                 self.copy(Engine::Sm, even)?;
                 self.copy(Engine::Sm, odd)?;
-                self.link_seconds(even.from.bytes, self.shares.both_ways_by_kernel)
+                let repeats = if let Op::SplitWarp(..) = op { 1 } else { Op::REPEATS.into() };
+                self.link_seconds(even.from.bytes * repeats, self.shares.both_ways_by_kernel)
             }
         };
         Ok((seconds, None))
@@ -301,7 +307,16 @@ impl Gpu for SimulatedGpu {
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a count of bytes")]
     fn stress(&mut self, slice: &Slice) -> Result<Option<Loaded>> {
         const PAGE: u64 = 4096;
+        let has_it = match slice.load {
+            Load::PeakBf16 | Load::PeakFp8 => self.info.has_wgmma(),
+            Load::CublasFp8 => self.info.has_fp8(),
+            _ => true,
+        };
+        if !has_it {
+            return Ok(None);
+        }
         self.launch();
+        self.units.is_under_load = true;
         let mut loaded = self.chip.run(slice, self.info.sm_count, &self.faults, &mut self.random);
         for &[first, host, last] in slice.relays {
             self.copy(Engine::Driver, Transfer { from: first, to: host })?;
@@ -321,6 +336,16 @@ impl Gpu for SimulatedGpu {
         loaded.wrong.extend(found.map(wrong));
         self.clock += loaded.seconds;
         Ok(Some(loaded))
+    }
+
+    fn unit_tests(&mut self) -> Result<Vec<&'static UnitTest>> {
+        self.units.is_under_load = false;
+        Ok(Units::tests_of(&self.info).collect())
+    }
+
+    fn exercise(&mut self, exercise: &Exercise) -> Result<Marks> {
+        self.launch();
+        Ok(self.units.run(exercise))
     }
 
     fn stall(&mut self, time: std::time::Duration) -> Result<()> {

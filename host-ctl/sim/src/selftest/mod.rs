@@ -7,6 +7,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 pub use planted::Planted;
+use rackqual_gpu::units::{Family, Fault, Method, Mutant, TESTS, UnitTest};
 use rackqual_model::codes::Code;
 use rackqual_shared::wire::GpuInfo;
 pub use rank::RankPlant;
@@ -26,6 +27,18 @@ pub enum Plant {
     LostMessage,
     CorruptMessage,
     StalledKernel,
+    WrongTensor,
+    WrongFloat,
+    WrongInteger,
+    WrongSpecial,
+    WrongConversion,
+    WrongShuffle,
+    WrongAtomic,
+    FlippedRegister,
+    FlippedShared,
+    FlippedL1,
+    FlippedL2,
+    FlippedCopy,
 }
 
 impl fmt::Display for Plant {
@@ -46,6 +59,11 @@ struct Places {
 }
 
 impl Places {
+    /// The lowest bit is the one that a comparison with any tolerance would miss.
+    fn mutant(&self) -> Mutant {
+        Mutant { site: 0, sm: self.wrong_sm, lane: 21, bit: 0, fault: Fault::Flips { one_in: 16 } }
+    }
+
     fn on(gpu: &GpuInfo) -> Self {
         // The simulator's pages are as small as its memory.
         let page_bytes = LARGE_PAGE_BYTES.min(gpu.memory_bytes / 128).max(16);
@@ -63,13 +81,41 @@ impl Places {
 
 /// What a finding must be, to count as having caught and located a plant.
 pub struct Expected {
-    pub codes: &'static [Code],
+    /// By name.
+    pub codes: Vec<&'static str>,
     /// After the GPU's label.
     pub part: String,
     pub phrases: Vec<String>,
 }
 
 impl Plant {
+    /// The unit test whose kernel it alters: the first of its family that the GPU can run.
+    pub fn unit_test(self, gpu: &GpuInfo) -> Option<&'static UnitTest> {
+        TESTS.iter().find(|test| Some(test.family) == self.family() && (test.applies_to)(gpu))
+    }
+
+    pub fn suits(self, gpu: &GpuInfo) -> bool {
+        self.family().is_none() || self.unit_test(gpu).is_some()
+    }
+
+    fn family(self) -> Option<Family> {
+        Some(match self {
+            Self::WrongTensor => Family::Tensor,
+            Self::WrongFloat => Family::FloatingPoint,
+            Self::WrongInteger => Family::Integer,
+            Self::WrongSpecial => Family::Special,
+            Self::WrongConversion => Family::Conversion,
+            Self::WrongShuffle => Family::Warp,
+            Self::WrongAtomic => Family::Atomic,
+            Self::FlippedRegister => Family::Registers,
+            Self::FlippedShared => Family::SharedMemory,
+            Self::FlippedL1 => Family::L1,
+            Self::FlippedL2 => Family::L2,
+            Self::FlippedCopy => Family::Copies,
+            _ => return None,
+        })
+    }
+
     pub fn check(self) -> &'static str {
         match self {
             Self::FlippedBit | Self::SwappedPages => "gpu.memory",
@@ -78,6 +124,7 @@ impl Plant {
             Self::SlowedCopy => "gpu.host-copy",
             Self::LostMessage | Self::CorruptMessage => "net.message-rate",
             Self::StalledKernel => "gpu.queue",
+            _ => "gpu.units",
         }
     }
 
@@ -117,7 +164,25 @@ impl Plant {
             Self::LostMessage => (&[Code::MemoryMiscompare], None, put("was lost")),
             Self::CorruptMessage => (&[Code::MemoryMiscompare], None, put("is corrupt")),
             Self::StalledKernel => (&[Code::Hang], None, vec!["gpu.queue: search".into()]),
+            _ => return self.expected_of_a_unit(gpu),
         };
+        let codes = codes.iter().map(|code| code.name()).collect();
         Expected { codes, part: sm.map(|sm| format!("/sm{sm}")).unwrap_or_default(), phrases }
+    }
+
+    fn expected_of_a_unit(self, gpu: &GpuInfo) -> Expected {
+        let (Mutant { sm, lane, bit, .. }, test) = (Places::on(gpu).mutant(), self.unit_test(gpu));
+        let is_a_march = test.is_some_and(|test| matches!(test.method, Method::March(_)));
+        Expected {
+            codes: vec![if is_a_march { "sram-miscompare" } else { Code::WrongAnswer.name() }],
+            part: format!("/sm{sm}"),
+            phrases: vec![
+                format!(
+                    "the test {} went wrong on lane {lane} ",
+                    test.map_or("", |test| test.name)
+                ),
+                format!("(wrong bits {:#x};", 1u32 << bit),
+            ],
+        }
     }
 }

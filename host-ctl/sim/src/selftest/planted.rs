@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rackqual_gpu::collective::{Found, Settings};
 use rackqual_gpu::pattern::CELL_BYTES;
+use rackqual_gpu::units::{Exercise, Marks, Mutant, UnitTest};
 use rackqual_gpu::{
     Answers, Buffer, Chase, Engine, Gpu, Loaded, Op, Outcome, Puts, Result, Sharing, Slice, Span,
     Sweep, Turn,
@@ -24,19 +25,27 @@ pub struct Planted {
     plant: Option<Plant>,
     in_rank: Option<RankPlant>,
     places: Places,
+    /// With the name of its unit test.
+    pub mutant: Option<(&'static str, Mutant)>,
+    /// How many results mutants have changed.
+    pub mutations: u64,
 }
 
 impl Planted {
+    pub fn new(gpu: Box<dyn Gpu>, plant: Option<Plant>) -> Self {
+        let (places, test) =
+            (Places::on(gpu.info()), plant.and_then(|it| it.unit_test(gpu.info())));
+        let mutant = test.map(|test| (test.name, places.mutant()));
+        Self { gpu, plant, in_rank: None, places, mutant, mutations: 0 }
+    }
+
     pub fn over(gpu: Box<dyn Gpu>, plant: Option<Plant>) -> Box<dyn Gpu> {
-        match plant {
-            None => gpu,
-            plant => Box::new(Self { places: Places::on(gpu.info()), gpu, plant, in_rank: None }),
-        }
+        if plant.is_some() { Box::new(Self::new(gpu, plant)) } else { gpu }
     }
 
     /// For tests with several ranks, which the self-test does not have.
     pub fn as_a_rank(gpu: Box<dyn Gpu>, in_rank: Option<RankPlant>) -> Box<dyn Gpu> {
-        Box::new(Self { places: Places::on(gpu.info()), gpu, plant: None, in_rank })
+        Box::new(Self { in_rank, ..Self::new(gpu, None) })
     }
 
     fn take(&mut self, plant: Plant) -> bool {
@@ -122,6 +131,13 @@ impl Gpu for Planted {
         self.gpu.stress(&Slice { planted, ..*slice })
     }
 
+    fn exercise(&mut self, exercise: &Exercise) -> Result<Marks> {
+        let own = self.mutant.filter(|(test, _)| *test == exercise.sheet.test.name);
+        let marks = self.gpu.exercise(&Exercise { mutant: own.map(|it| it.1), ..*exercise })?;
+        self.mutations += marks.mutations;
+        Ok(marks)
+    }
+
     fn search(&mut self, table: Span, keys: Span, queues: usize) -> Result<Vec<Answers>> {
         if self.take(Plant::StalledKernel) {
             self.gpu.stall(STALL)?;
@@ -135,6 +151,10 @@ impl Gpu for Planted {
             Some(plant) => Box::new(PlantedRank(rank, plant)),
             None => rank,
         })
+    }
+
+    fn unit_tests(&mut self) -> Result<Vec<&'static UnitTest>> {
+        self.gpu.unit_tests()
     }
 
     fn info(&self) -> &GpuInfo {
