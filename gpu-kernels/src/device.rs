@@ -31,6 +31,11 @@ pub trait Node {
     /// Starts the library that passive readings come from, which may be slow the first time.
     fn start_management(&self) {}
 
+    /// The readers of NVML, as they find a GPU at rest.
+    fn readers(&self) -> crate::management::Management {
+        crate::management::Management::real().clone()
+    }
+
     /// Probes the health of a GPU and its PCIe path. `turn` counts the run's earlier readings.
     fn examine_gpu(&self, pci_address: &str, turn: u32) -> Vec<Sign>;
 

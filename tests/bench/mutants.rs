@@ -74,6 +74,7 @@ fn failures(gpu: &mut dyn Gpu, host: &Host, test: &UnitTest, seed: u64) -> Resul
         dram: rackqual_dram::Machine::real("/"),
         verbs: Box::new(rackqual_rdma::Ibverbs),
         only_measures: true,
+        may_run_commands: false,
     };
     run_task(&task, &platform, Some(gpu), &mut Line(&mut journal)).map_err(|it| anyhow!("{it}"))?;
     journal.record(Event::Finish { id: 0, failure: None });

@@ -70,3 +70,19 @@ fn a_bad_baseline_or_no_good_node_is_refused() {
         site.write("base", contents).call("report n1.jsonl --baseline base").assert_refused(words);
     }
 }
+
+#[test]
+fn a_run_takes_a_baseline_measures_its_misses_again_and_keeps_it() {
+    let site = Site::new();
+    let flags = "--simulate --profile quick --gpu 0 --check gpu.hbm --baseline base --format json";
+    site.run(flags).assert_refused("cannot read base");
+    site.write("base", fixture("baseline-v1.json"));
+    let report = site.run(&format!("{flags} --fault slow-hbm@gpu0=15%")).report("fail");
+    assert_eq!(report.blames(), ["hbm-slow@gpu0"]);
+    assert_eq!(report.result("gpu.hbm", "gpu0")["attempts"], 3);
+    assert_eq!(
+        site.call("report out --format json").report("fail").0["results"],
+        report.0["results"]
+    );
+    site.call(&format!("run {flags}")).report("pass");
+}

@@ -110,7 +110,11 @@ fn run(test: &str, ranks: Ranks, plant: Option<RankPlant>) -> Vec<CheckResult> {
         let node = Box::new(Mirror { node, ranks: count, plant });
         let dram = rackqual_dram::Machine::real("/");
         let verbs = Box::new(rackqual_rdma::Ibverbs);
-        serve(&Platform { node, dram, verbs, only_measures: false }, |gpu| gpu).unwrap();
+        serve(
+            &Platform { node, dram, verbs, only_measures: false, may_run_commands: false },
+            |gpu| gpu,
+        )
+        .unwrap();
         std::process::exit(0);
     }
 

@@ -36,7 +36,9 @@ fn assert_holds(page: &str, block: &str, expected: &str) {
 #[test]
 fn the_docs_tables_are_the_catalogues() {
     let list: Value = serde_json::from_str(&Site::new().call("list --format json").stdout).unwrap();
-    for check in items(&list["checks"]) {
+    let has_tables =
+        |it: &&Value| items(&it["parameters"]).chain(items(&it["metrics"])).count() > 0;
+    for check in items(&list["checks"]).filter(has_tables) {
         let parameters = table(
             &check["parameters"],
             "Parameter | Meaning | `quick` | `standard`",

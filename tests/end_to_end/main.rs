@@ -5,6 +5,7 @@
 mod aarch64;
 mod bandwidth;
 mod baselines;
+mod builds;
 mod bundle;
 mod burn_in;
 mod collective;
@@ -34,6 +35,7 @@ mod rails;
 mod released;
 mod reports;
 mod selftest;
+mod site_checks;
 mod sites;
 mod stopping;
 mod support;

@@ -126,3 +126,34 @@ fn a_pasted_plan_is_read_and_an_empty_one_refused() {
     let run = site.run("--simulate --format json --check gpu.queue --gpu 0 --plan pasted.toml");
     assert_eq!(run.report("fail").blames(), ["wrong-hardware@gpu0"]);
 }
+
+#[test]
+fn a_plan_for_real_hardware_can_be_rehearsed() {
+    let plan = "[expect]\ngpus = 8\nmemory = '80GB'\nsms = 132\n[build.node]\ndriver = '580.65.06'";
+    let flags = "--format json --gpu 0 --check gpu.queue,node.config";
+    assert_eq!(run_plan(plan, flags).report("fail").blames(), ["build-wrong@node"]);
+    assert_eq!(
+        run_plan(plan, &format!("{flags} --set build=off")).report("pass").blames(),
+        [""; 0]
+    );
+}
+
+#[test]
+fn a_ports_rate_is_limited_in_bits_or_by_a_share_of_its_line() {
+    let site = Site::new();
+    let flags = "--simulate --profile quick --gpu 0 --check net.message-rate,nic.loopback";
+    site.run(&format!("{flags} --format json")).report("pass");
+    let judged = |name: &str, part, limit: &str, verdict| {
+        site.write("limits.toml", format!("[limits]\n{name} = '{limit}'"));
+        let report = site.call("report out --limits limits.toml --format json").report(verdict);
+        let metric = report.metric(part, name).unwrap();
+        [&metric["limit"]["value"], &metric["peak"]].map(number)
+    };
+    assert_eq!(judged("rdma_write_bandwidth", "nic0", "385 Gb/s", "fail")[0], 385e9 / 8.0);
+    assert_eq!(judged("rdma_write_bandwidth", "nic0", "1 Mbps", "pass")[0], 1e6 / 8.0);
+    let [limit, line] = judged("rdma_write_bandwidth", "nic0", "90%", "fail");
+    assert_eq!(limit, 0.9 * line);
+    assert_eq!(judged("loopback_gpu_rate", "rail0", "200 Gbit/s", "pass")[0], 25e9);
+    let [limit, peak] = judged("loopback_gpu_rate", "rail0", "100%", "fail");
+    assert_eq!(limit, peak);
+}

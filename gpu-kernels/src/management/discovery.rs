@@ -85,6 +85,14 @@ impl Management {
         Ok(self.indices()?.filter_map(address).collect())
     }
 
+    /// The same, each with its place on the bus, which is the number in its label.
+    pub fn numbered(&self) -> Vec<(usize, String)> {
+        let listed = self.listed().unwrap_or_default();
+        let on_bus =
+            BTreeSet::from_iter(self.sysfs().nvidia_gpus().into_iter().chain(listed.clone()));
+        on_bus.into_iter().enumerate().filter(|(_, address)| listed.contains(address)).collect()
+    }
+
     /// Lists the GPUs without CUDA.
     pub fn survey(&self) -> Found {
         let listed = self

@@ -268,6 +268,17 @@ impl Library {
                 VbiosVersion => self.words(gpu, &nvml.nvmlDeviceGetVbiosVersion),
                 InforomImageVersion => self.words(gpu, &nvml.nvmlDeviceGetInforomImageVersion),
                 BoardPartNumber => self.words(gpu, &nvml.nvmlDeviceGetBoardPartNumber),
+                // It writes at most 64 bytes.
+                GspFirmwareVersion => {
+                    let (ask, handle) =
+                        (found(&nvml.nvmlDeviceGetGspFirmwareVersion)?, self.handle(gpu)?);
+                    fill::<[c_char; TEXT_BYTES as usize]>(None, |text| ask(handle, text.cast()))
+                        .map(|it| text_of(&it))
+                }
+                GspFirmwareMode => self.pair(gpu, &nvml.nvmlDeviceGetGspFirmwareMode).map(numbers),
+                PersistenceMode => plain(&nvml.nvmlDeviceGetPersistenceMode),
+                Bar1MemoryInfo => (self.get(gpu, &nvml.nvmlDeviceGetBAR1MemoryInfo, None))
+                    .map(|it| it.bar1Total.into()),
                 MinorNumber => plain(&nvml.nvmlDeviceGetMinorNumber),
                 CudaComputeCapability => (self.pair(gpu, &nvml.nvmlDeviceGetCudaComputeCapability))
                     .map(|both| numbers(both.map(i32::unsigned_abs))),

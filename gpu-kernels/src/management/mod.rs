@@ -1,6 +1,7 @@
 //! What NVML and the kernel's files say of a node's GPUs. None of it makes a CUDA context, and what
 //! cannot be read is left out. The same readers serve real, recorded and simulated nodes.
 
+mod build;
 mod conditions;
 mod discovery;
 mod health;

@@ -88,9 +88,13 @@ impl Recording {
                 readers.conditions(address);
                 readers.current_link(address);
                 readers.wiring(address);
+                readers.gpu_facts(address);
             }
             readers.examine_node(Vec::new());
             let sysfs = readers.sysfs();
+            sysfs.host_facts();
+            sysfs.bmc_firmware();
+            sysfs.rdma_functions();
             for port in sysfs.rdma_ports() {
                 sysfs.port_signs(&port.device, port.number);
                 port.function.map(|address| sysfs.numa_node(&address));

@@ -21,6 +21,12 @@ pub enum Function {
     VbiosVersion,
     InforomImageVersion,
     BoardPartNumber,
+    GspFirmwareVersion,
+    /// Whether it is on, and whether it is by default.
+    GspFirmwareMode,
+    PersistenceMode,
+    /// The total.
+    Bar1MemoryInfo,
     MinorNumber,
     /// Major and minor.
     CudaComputeCapability,

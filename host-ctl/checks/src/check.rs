@@ -5,7 +5,7 @@ use std::any::Any;
 use rackqual_judge::{Rules, Usual};
 use rackqual_model::catalogue::Spec;
 use rackqual_model::job::{Batch, Job};
-use rackqual_model::plan::Profile;
+use rackqual_model::plan::{Profile, Terms};
 use rackqual_shared::wire::HostBuffer;
 
 use crate::parameter::Parameter;
@@ -38,6 +38,11 @@ impl<C> Default for Definition<C> {
 pub trait Check: Any {
     /// Changes the profile's defaults, before the user's settings are applied.
     fn adapt(&mut self, _: Profile, _simulated: bool) {}
+
+    /// What the plan must give it, and has not. It is then left out of the run.
+    fn lack(&self, _: &Terms) -> Option<&'static str> {
+        None
+    }
 
     /// Takes its share of `--duration`, if it is a timed check.
     fn take_duration(&mut self, _seconds: f64, _chosen: &[&Spec]) {}

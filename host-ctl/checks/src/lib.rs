@@ -24,6 +24,8 @@ pub mod net_message_rate;
 pub mod nic_loopback;
 pub mod host_memory;
 pub mod node_health;
+pub mod node_config;
+pub mod node_site;
 pub mod node_stress;
 pub mod fabric_rails;
 pub mod fabric_collective;

@@ -1,13 +1,15 @@
 //! What a run will do: a profile, changed by a plan file and then by the command line.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rackqual_model::baseline::Baseline;
 use rackqual_model::catalogue::{Role, Scope, Spec, Subject};
 use rackqual_model::fabric::discovery::Wanted;
 use rackqual_model::kernel_log::policy::Responses;
-use rackqual_model::plan::{Profile, Setting, Shape, Terms};
+use rackqual_model::plan::{Profile, Setting, Shape, Terms, pins, site};
 use rackqual_model::{names, units};
 use rackqual_shared::wire::HostBuffer;
 
@@ -28,6 +30,7 @@ pub struct Plan {
     pub platform: Option<String>,
     /// Nothing is judged, so nothing is measured twice, and no progress is shown.
     pub only_measures: bool,
+    pub baseline: Option<Baseline>,
     /// Every check with its parameters, chosen or not, in the catalogue's order.
     checks: Vec<Box<dyn Check>>,
     /// It chooses among the checks of `fleet fabric`, in place of those of `run`.
@@ -161,6 +164,7 @@ impl Plan {
             shape: Shape::default(),
             platform: None,
             only_measures: false,
+            baseline: None,
             is_for_fabric,
             checks: entries().map(|(_, entry)| (entry.new)()).collect(),
         };
@@ -177,6 +181,17 @@ impl Plan {
             settings.iter().partition(|setting| setting.is("checks"));
         for setting in checks.into_iter().chain(rest) {
             plan.apply(setting).with_context(|| setting.place())?;
+        }
+        plan.terms.site.ensure_whole()?;
+        if is_for_fabric {
+            // The nodes' own runs answer for these.
+            (plan.terms.pins, plan.terms.site) = Default::default();
+        }
+        let idle =
+            plan.chosen().filter_map(|(spec, check)| Some((spec.id, check.lack(&plan.terms)?)));
+        for (id, lack) in Vec::from_iter(idle) {
+            plan.terms.checks.retain(|chosen| chosen != id);
+            ensure!(!plan.terms.checks.is_empty(), "{id} has nothing to do, since {lack}");
         }
         Ok(plan)
     }
@@ -230,6 +245,11 @@ impl Plan {
         let is_named = |keyed: &Keyed| {
             names::plain(&keyed.key) == bare || keyed.family_key.as_deref() == Some(bare)
         };
+        if pins::is_key(&key) {
+            return Arc::make_mut(&mut self.terms.pins).set(setting);
+        } else if site::is_key(&key) {
+            return self.terms.site.set(setting);
+        }
         if let Some(glob) = key.strip_prefix("limits.") {
             self.terms.limits.set(catalogue(), glob, setting)?;
         } else if Responses::is_key(&key) {

@@ -60,6 +60,12 @@ impl Rehearsal {
         self
     }
 
+    /// For what only a plan file can set.
+    pub fn planned(mut self, key: &str, value: &str) -> Self {
+        self.settings.push(Setting::new(key, value, "plan.toml:1"));
+        self
+    }
+
     pub fn fault(mut self, fault: &str) -> Self {
         self.faults.push(Fault::parse(fault).unwrap());
         self
@@ -271,12 +277,21 @@ fn work(
     task: &Task,
     line: &mut Line,
 ) -> Result<()> {
-    let dram = rackqual_sim::host::dram(&node.files, &node.faults);
     let own = gpus.iter().find(|gpu| *executor == Executor::Gpu(gpu.name.clone()));
     let mut gpu = own.map(|gpu| node.open(&gpu.info.uuid, HostBuffer::Minimal)).transpose()?;
+    run_task(&task.pack()?, &platform_of(node), gpu.as_mut().map(|gpu| &mut **gpu as _), line)
+}
+
+pub fn platform_of(node: &SimulatedNode) -> Platform {
+    let dram = rackqual_sim::host::dram(&node.files, &node.faults);
     let verbs = Box::new(node.clone());
-    let platform = &Platform { node: Box::new(node.clone()), dram, verbs, only_measures: false };
-    run_task(&task.pack()?, platform, gpu.as_mut().map(|gpu| &mut **gpu as _), line)
+    Platform {
+        node: Box::new(node.clone()),
+        dram,
+        verbs,
+        only_measures: false,
+        may_run_commands: true,
+    }
 }
 
 struct Barrier(Mutex<Arrivals>, Condvar);

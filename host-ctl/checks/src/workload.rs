@@ -17,6 +17,8 @@ pub struct Platform {
     pub verbs: Box<dyn rackqual_rdma::Verbs>,
     /// Nothing will be blamed, so no time is spent on reading a GPU's conditions.
     pub only_measures: bool,
+    /// Its controller is on this machine, and has vetted a plan that names commands.
+    pub may_run_commands: bool,
 }
 
 type OnGpu = Box<dyn Fn(&mut Bench, &Platform, &Record) -> Option<Result<()>> + Send + Sync>;

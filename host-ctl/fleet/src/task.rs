@@ -21,6 +21,7 @@ use super::relay::Message;
 
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 pub(crate) const RUN_LOG: &str = "run.log";
+const BASELINE: &str = "rackqual-baseline.json";
 const POLL: Duration = Duration::from_millis(50);
 
 /// The first line of a tethered task's input. The end of that input stops the run.
@@ -28,6 +29,9 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct Orders {
     /// Its file's name, and its text.
     pub plan: Option<(PathBuf, String)>,
+    /// Its text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<String>,
 }
 
 pub struct Task {
@@ -131,13 +135,19 @@ impl Orders {
     /// Writes its files into `folder`, and gives the name of each with its flag.
     pub fn unpack(&self, folder: &Path) -> Result<Vec<(&'static str, &OsStr)>> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let Some((name, text)) = &self.plan else { return Ok(Vec::new()) };
-        // Under its own name, which the report quotes.
-        let name = name.file_name().context("the plan has no name")?;
+        let mut files = Vec::new();
+        if let Some((name, text)) = &self.plan {
+            // Under its own name, which the report quotes.
+            files.push(("--plan", name.file_name().context("the plan has no name")?, text));
+        }
+        files.extend(self.baseline.as_ref().map(|it| ("--baseline", BASELINE.as_ref(), it)));
         let mut options = File::options();
         options.write(true).create(true).truncate(true).mode(0o600);
-        options.open(folder.join(name))?.write_all(text.as_bytes())?;
-        Ok(vec![("--plan", name)])
+        let write = |(flag, name, text): (_, _, &String)| {
+            options.open(folder.join::<&OsStr>(name))?.write_all(text.as_bytes())?;
+            Ok((flag, name))
+        };
+        files.into_iter().map(write).collect()
     }
 }
 

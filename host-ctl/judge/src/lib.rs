@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod blame;
+pub mod build;
 mod bus;
 mod case;
 mod diagnosis;
@@ -20,9 +21,12 @@ mod tool_log;
 mod unchecked;
 pub mod watch;
 
+use std::sync::{Arc, OnceLock};
+
 pub use case::Case;
 pub use dpus::agent_code;
 use rackqual_model::baseline::Reference;
+use rackqual_model::build::Build;
 use rackqual_model::catalogue::{INVENTORY, Role, Spec, Subject};
 use rackqual_model::journal::History;
 use rackqual_model::machine::{Machine, NODE, Part};
@@ -36,11 +40,16 @@ pub struct Judge<'a> {
     pub history: &'a History,
     pub machine: Machine<'a>,
     pub rulebook: &'static Rulebook,
+    build: OnceLock<Arc<Build>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(rulebook: &'static Rulebook, history: &'a History) -> Self {
-        Self { history, machine: Machine::of(history), rulebook }
+        Self { history, machine: Machine::of(history), rulebook, build: OnceLock::new() }
+    }
+
+    pub fn build(&self) -> &Arc<Build> {
+        self.build.get_or_init(|| Build::of(self.history).into())
     }
 
     pub fn case(&'a self, check: &'static Spec, part: &'a Part<'a>) -> Case<'a> {
@@ -101,6 +110,7 @@ impl<'a> Judge<'a> {
         for _ in self.machine.under_test(subject) {
             results.extend(columns.iter_mut().filter_map(Iterator::next));
         }
+        results.extend(columns.into_iter().flatten());
         if let Some(reason) = inventory::why_none_apply(self.history, subject) {
             let skip = |check: &Spec| self.result(check.id, NODE, Vec::new()).skipped(&reason);
             results.extend(self.history.checks_on(subject).map(skip));
@@ -121,6 +131,7 @@ impl<'a> Judge<'a> {
             history,
             results.iter().any(|result| result.status.is_some()),
         ));
+        findings.extend(build::without_its_check(history, self.build()));
         findings.extend(unchecked::findings(self, &results));
         findings.extend(imported::findings(history, &results));
         findings.extend(history.baseline.as_ref().and_then(Reference::shortcoming));
@@ -152,6 +163,7 @@ impl<'a> Judge<'a> {
                 readings: it.readings,
                 after: None,
             }),
+            build: self.build().clone(),
             overrides: header.plan.overrides.clone(),
             unavailable: unavailable.collect(),
         };

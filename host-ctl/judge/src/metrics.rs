@@ -4,6 +4,7 @@ use std::cmp::{Ordering, Reverse, max_by};
 use std::collections::BTreeMap;
 
 use rackqual_model::codes::{Code, Effect};
+use rackqual_model::journal::History;
 use rackqual_model::metric::{Metric, Rule};
 use rackqual_model::observations::SERIES;
 use rackqual_model::plan::Limit;
@@ -165,7 +166,10 @@ pub(crate) fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
     }
     let doubts = metrics.iter().filter_map(|metric| floors::doubt(case, metric));
     findings.extend(doubts.min_by_key(|finding| Reverse(finding.code.effect())));
-    findings.extend(without_a_peak(case, metrics));
+    findings.extend(
+        share_of_nothing(case.history, case.name(), metrics)
+            .or_else(|| without_a_peak(case, metrics)),
+    );
     findings
 }
 
@@ -179,6 +183,26 @@ fn recovered(case: Case, metric: &JudgedMetric) -> Option<Finding> {
     Some(
         case.finding(Code::Recovered, format!("{name} {shortfall}, and then {}", unit.show(value))),
     )
+}
+
+/// The site's limit is a share of a peak that is not known, so the figure was held to nothing.
+pub(crate) fn share_of_nothing(
+    history: &History,
+    part: &str,
+    metrics: &[JudgedMetric],
+) -> Option<Finding> {
+    metrics.iter().filter(|metric| metric.peak.is_none()).find_map(|metric| {
+        let own = history.header.plan.limits.0.get(metric.name)?;
+        let defined = history.checks.iter().find_map(|check| check.metric(metric.name))?;
+        let message = format!(
+            "{} has a share for its limit, set at {}, and its peak is not known",
+            metric.name, own.source
+        );
+        // An earlier release only warned of the other rules' shares, and its journals keep their verdicts.
+        let is_of_a_port = matches!(defined.rule, Rule::Published { .. } | Rule::Unjudged);
+        (is_of_a_port && matches!(own.limit, Limit::ShareOfPeak(_)))
+            .then(|| Finding::new(Code::LimitUnmeasured, part, message).by(Layer::Override))
+    })
 }
 
 fn without_a_peak(case: Case, metrics: &[JudgedMetric]) -> Option<Finding> {

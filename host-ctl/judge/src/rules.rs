@@ -4,7 +4,7 @@ use rackqual_model::catalogue::{Catalogue, Spec};
 use rackqual_model::metric::Metric;
 use rackqual_model::results::{CheckResult, Finding, JudgedMetric};
 
-use crate::fleet::Compared;
+use crate::fleet::{Compared, Run};
 use crate::floors::Floor;
 use crate::metrics::{self, Miss};
 use crate::{Case, evidence};
@@ -73,7 +73,14 @@ pub trait Rules: Sync {
         true
     }
 
-    /// A result for each case, in order. A check whose figures must be judged together overrides this.
+    /// For a check that passes or fails by what its plan asks, whatever else the run did: whether the
+    /// later run asked as much of `part`.
+    fn is_asked_again(&self, _part: &str, _then: &Run, _later: &Run) -> Option<bool> {
+        None
+    }
+
+    /// A result for each case, in order, and then any for pieces of a part. A check whose figures must
+    /// be judged together overrides this.
     fn judge_all(&self, cases: &[Case]) -> Vec<CheckResult> {
         cases.iter().map(|case| case.judge()).collect()
     }

@@ -39,6 +39,7 @@ fn result(case: Case) -> CheckResult {
     }
     if findings.iter().all(|finding| finding.code.effect() != Effect::Fail) {
         findings.extend(without_a_limit(log, &metrics));
+        findings.extend(metrics::share_of_nothing(case.history, &log.blamed, &metrics));
         findings.extend(metrics.iter().find_map(|metric| under_published(log, metric)));
     }
     if !log.is_verified && log.wrong.is_none() {

@@ -4,7 +4,7 @@ use rackqual_model::catalogue::{Role, Subject};
 use rackqual_model::codes::Code;
 use rackqual_model::machine::NODE;
 use rackqual_model::names;
-use rackqual_model::plan::Limit;
+use rackqual_model::plan::{Limit, site};
 use rackqual_model::results::{CheckResult, Finding, Layer, Verdict};
 
 use crate::Judge;
@@ -94,7 +94,11 @@ fn expectations<'a>(judge: &'a Judge<'a>, results: &[CheckResult]) -> Option<Fin
         ("nics", expect.nics.is_some(), history.covers(Subject::Nic)),
     ];
     let open = all.iter().filter(|&&(_, is_set, is_judged)| is_set && !is_judged);
-    let keys: Vec<String> = open.map(|(key, ..)| format!("expect.{key}")).collect();
+    let mut keys: Vec<String> = open.map(|(key, ..)| format!("expect.{key}")).collect();
+    let ran = |name: &&String| results.iter().any(|result| result.device == site::part(name));
+    let unrun = history.header.plan.site.0.keys().filter(|name| !ran(name));
+    keys.extend(unrun.map(|name| format!("[site.{name}]")));
+    keys.extend(crate::build::unchecked(history, judge.build()));
     let message = format!("this run could not check {}", keys.join(", "));
     (!keys.is_empty()).then(|| Finding::new(Code::Unchecked, NODE, message).by(Layer::Override))
 }

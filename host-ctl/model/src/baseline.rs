@@ -128,14 +128,19 @@ impl Baseline {
 
     /// Has the history judged against it.
     pub fn apply(&self, history: &mut History) {
+        history.baseline = Some(self.part_for(history));
+    }
+
+    pub fn part_for(&self, history: &History) -> Reference {
         let kind = Kind::of(history);
         let figures =
             self.groups.iter().find(|group| group.kind == kind).map(|group| group.figures.clone());
-        history.baseline = Some(Reference { kind, figures });
+        Reference { kind, figures }
     }
 }
 
 /// A baseline's part for one node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reference {
     kind: Kind,
     figures: Option<Arc<Figures<f64>>>,

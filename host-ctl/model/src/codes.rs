@@ -97,6 +97,8 @@ codes! {
         "Start the Fabric Manager that matches the driver, and read its log; then reset the GPUs."
     WrongHardware "wrong-hardware" Fail "The hardware is not what the plan expects"
         "Check the node against its order, or correct the plan."
+    BuildWrong "build-wrong" Fail "A part, its firmware or a setting is not what the plan pins"
+        "Give the node the pinned part, version or setting, or correct the plan."
     EuDead "eu-dead" Fail "A DPA execution unit was woken and never ran"
         "Stop any other DPA program, power-cycle the card and run again; replace it if the unit stays dead."
     EuSlow "eu-slow" Fail "A DPA execution unit is far slower than its siblings"
@@ -251,6 +253,8 @@ codes! {
         "Choose a profile or parameters that measure it, make its source readable, or remove the limit."
     LimitDoubted "limit-doubted" Inconclusive "A figure passed only by a limit that is under a tenth of the default"
         "Check the limit's unit. To leave the figure unjudged, set its limit to off."
+    BuildUnread "build-unread" Inconclusive "Something that the plan pins could not be read"
+        "Run as root and on the host itself, or take that line out of the plan."
     SoftwareError "software-error" Inconclusive "The driver or the host refused an operation"
         "Mend the cause that the message names, and run again."
     NotFinished "not-finished" Inconclusive "A check or the run did not reach its end"
@@ -273,6 +277,8 @@ codes! {
         "Check its clocks with nvidia-smi, and run gpu.hbm and gpu.stress."
     ClockLow "clock-low" Warn "The GPU's clock stayed low under load, with no limit of power or heat"
         "Undo any lock on its clocks with nvidia-smi -rgc and -rac; if there is none, reset the GPU."
+    BuildDiffers "build-differs" Warn "A part's firmware or setting differs from that of its like"
+        "Bring it into line with the others. If the difference is meant, pin both values in the plan."
     Unchecked "unchecked" Warn "The plan expects something that none of the chosen checks can tell"
         "Run the quick or the standard profile to check it."
     DataUnverified "data-unverified" Warn "The imported output shows rates, and no check of the data"
@@ -380,7 +386,7 @@ impl Code {
             | DpaUnusable | EuUntested | EuUnavailable | PortUnusable | SlowByConfiguration
             | HealthUnread | NumaRemote | PowerLimitLow | ClockSkew | KeyMoved | PortLimit
             | NoPeerAccess | PeerThroughHost | ClockLow | FabricUnregistered | MigOn
-            | NoGpudirect => "configuration",
+            | NoGpudirect | BuildWrong | BuildDiffers => "configuration",
             PcieCorrected | PacketReorder | LinkStalls | EccEarlier | RowsRemapped
             | NvlinkErrors | XidWarning | XidUnknown | NicWarning | RunsHot | OutlierMild
             | Rebooted | NearFloor | LatencyHigh | ClocksHeld | PortBlip => "hardware",

@@ -6,6 +6,7 @@
 
 pub mod barrier;
 pub mod baseline;
+pub mod build;
 pub mod catalogue;
 pub mod codes;
 pub mod fabric;

@@ -26,3 +26,13 @@ pub fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
+
+/// A new file that only its owner can write. One that exists is an error.
+pub fn create_whole(path: &Path, text: &str) -> io::Result<()> {
+    let mut draft = draft_beside(path)?;
+    let mode = draft.as_file().metadata()?.permissions().mode() & 0o644;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_data()?;
+    draft.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
+}

@@ -1,5 +1,6 @@
 //! What the judge concluded. These types are the JSON report, so their keys never change.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rackqual_shared::wire::net::{MessageRate, QueueSetup};
@@ -7,6 +8,7 @@ use rackqual_shared::wire::{Host, Link, Placement, Spread, Step};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
+use crate::build::Build;
 use crate::codes::{Code, Effect};
 use crate::fabric::Rail;
 use crate::journal::watch::Recollection;
@@ -80,6 +82,9 @@ pub struct NodeReport {
     pub imported: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watched>,
+    /// The nodes of a fleet that are built alike share one.
+    #[serde(skip_serializing_if = "Build::is_empty")]
+    pub build: Arc<Build>,
     pub overrides: Vec<Setting>,
     /// What could not be known.
     pub unavailable: Vec<String>,

@@ -67,15 +67,8 @@ impl Unit {
                 Ok(amount.with_context(|| format!("`{text}` is not a rate, such as 20 M/s"))?
                     as f64)
             }
-            Self::BitsPerSecond => {
-                let amount =
-                    ["bit/s", "b/s", "bps"].iter().find_map(|unit| text.strip_suffix(unit));
-                let bits =
-                    amount.and_then(|amount| size(amount).ok()).filter(|&bits| bits >= 1_000_000);
-                Ok(bits
-                    .with_context(|| format!("`{text}` is not a rate in bits, such as 190 Gb/s"))?
-                    as f64)
-            }
+            Self::BitsPerSecond if text.ends_with("B/s") => Ok(rate(text)? * 8.0),
+            Self::BitsPerSecond => bit_rate(text),
             Self::Celsius => Ok(count(text.trim_end_matches(['C', 'c', '°', ' ']), 1, 200)?.into()),
             Self::Watts => Ok(count(text.trim_end_matches(['W', 'w', ' ']), 1, 10_000)?.into()),
             Self::Hertz => prefixed(text, &["hz"], "1200 MHz"),
@@ -100,10 +93,29 @@ fn prefixed(text: &str, units: &[&str], example: &str) -> Result<f64> {
         as f64)
 }
 
+/// In bytes a second. Ports are sold in bits, so theirs may be written either way.
+pub fn port_rate(text: &str) -> Result<f64> {
+    if is_in_bits(text) { Ok(bit_rate(text)? / 8.0) } else { rate(text) }
+}
+
+fn is_in_bits(text: &str) -> bool {
+    ["Kb/", "Mb/", "Gb/", "Tb/", "bps"].iter().any(|unit| text.contains(unit))
+        || text.to_lowercase().contains("bit")
+}
+
+fn bit_rate(text: &str) -> Result<f64> {
+    let counted = ["/sec", "/s", "ps"].iter().find_map(|time| text.strip_suffix(time));
+    let amount = ["bits", "bit", "Bit", "b"]
+        .iter()
+        .find_map(|unit| counted.unwrap_or(text).strip_suffix(unit));
+    let bits = amount.and_then(|amount| size(amount).ok()).filter(|&bits| bits >= 1_000_000);
+    Ok(bits.with_context(|| format!("`{text}` is not a rate in bits, such as 190 Gb/s"))? as f64)
+}
+
+/// A GPU's or a memory's, for which `48 Gb/s` is a slip that would pass nearly anything.
 fn rate(text: &str) -> Result<f64> {
     let lower = text.to_lowercase();
-    let bits = ["Kb/", "Mb/", "Gb/", "Tb/", "bps"].iter().any(|unit| text.contains(unit));
-    ensure!(!bits && !lower.contains("bit"), "`{text}` is in bits; give bytes, such as 48 GB/s");
+    ensure!(!is_in_bits(text), "`{text}` is in bits; give bytes, such as 48 GB/s");
     let amount = lower.strip_suffix("/s").unwrap_or(&lower);
     let bytes =
         size(amount).ok().with_context(|| format!("`{text}` is not a rate, such as 48 GB/s"))?;
@@ -162,6 +174,20 @@ mod tests {
         assert_eq!(Flops.parse("600 TFLOP/s").unwrap(), 6e14);
         assert_eq!(Hertz.parse("1.2 GHz").unwrap(), 1.2e9);
         assert_eq!(Ratio.parse("75 %").unwrap(), 0.75);
+    }
+
+    #[test]
+    fn a_ports_rate_is_read_in_bits_or_in_bytes() {
+        for text in ["400 Gb/s", "400Gbps", "400 gbps", "400 Gbit/s", "400 Gb/sec", "50 GB/s"] {
+            assert_eq!(super::port_rate(text).unwrap(), 50e9, "{text}");
+            assert_eq!(BitsPerSecond.parse(text).unwrap(), 400e9, "{text}");
+        }
+        for text in ["400", "400 b/s", "Gb/s", "-400 Gb/s"] {
+            assert!(
+                super::port_rate(text).is_err() && BitsPerSecond.parse(text).is_err(),
+                "{text}"
+            );
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod html;
 mod junit;
 mod ocp;
 pub mod output;
+pub mod plan;
 mod prometheus;
 mod table;
 mod text;

@@ -214,7 +214,8 @@ fn step(
     result: &CheckResult,
 ) -> io::Result<()> {
     let id = hardware_id(node, &result.device);
-    let name = format!("{} on {id}{}", result.check, simulated(result.simulated));
+    let piece = result.device.find('/').map_or("", |start| &result.device[start..]);
+    let name = format!("{} on {id}{piece}{}", result.check, simulated(result.simulated));
     stream.of_step("testStepStart", &json!({"name": name}))?;
     for metric in result.metrics.iter().filter(|metric| metric.value.is_finite()) {
         stream.of_step("measurement", &measurement(metric, &id, result.simulated))?;

@@ -1,8 +1,10 @@
 //! The report for people: the figures, and last, where it stays on screen, the verdict.
 
 use console::Style;
+use rackqual_model::build::{FIELDS, Field, Use};
 use rackqual_model::codes::Effect;
 use rackqual_model::journal::Dpu;
+use rackqual_model::machine::NODE;
 use rackqual_model::output::printable;
 use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict};
 use rackqual_model::units::Unit;
@@ -39,6 +41,7 @@ pub fn render_text(report: &Report, look: Look) -> String {
     for (node, results) in report.nodes.iter().zip(&report.results).filter(|_| in_full) {
         paragraphs.extend([
             heading(node),
+            build(node, look),
             [devices(node, results), paths(results)].concat(),
             dpus(node),
             rails(node),
@@ -51,6 +54,7 @@ pub fn render_text(report: &Report, look: Look) -> String {
             statuses(|name| node.dpus.iter().any(|dpu| dpu.name == name), results, look),
             statuses(|name| node.nics.iter().any(|nic| nic.name == name), results, look),
             statuses(|name| node.rails.iter().any(|rail| rail.name == name), results, look),
+            statuses(|name| name.starts_with("node/"), results, look),
             [coverage(results), skips(results), unknowns(results)].concat(),
             verdict(node, results, look),
         ]);
@@ -93,6 +97,31 @@ fn heading(node: &NodeReport) -> Vec<String> {
     );
     lines.extend(node.unavailable.iter().map(|what| format!("Unavailable: {what}")));
     lines.iter().map(|line| printable(line)).collect()
+}
+
+/// Parts that are built alike share a line.
+fn build(node: &NodeReport, look: Look) -> Vec<String> {
+    let mut kinds = Vec::from_iter(FIELDS.iter().map(|field| field.kind));
+    kinds.dedup();
+    let mut lines = Vec::new();
+    for kind in kinds.into_iter().filter(|&kind| look.verbose || kind == NODE) {
+        let is_shown = |field: &&Field| match look.verbose {
+            true => field.usage != Use::Place,
+            false => ["product", "bios", "bmc", "kernel"].contains(&field.name),
+        };
+        let facts = |part: &str| {
+            let fields = FIELDS.iter().filter(|field| field.kind == kind).filter(is_shown);
+            let known = fields
+                .filter_map(|it| Some(format!("{} {}", it.name, node.build.get(part, it.name)?)));
+            Vec::from_iter(known).join("; ")
+        };
+        for alike in node.build.parts_of(kind).chunk_by(|a, b| facts(a) == facts(b)) {
+            let last = alike[1..].last().map(|last| format!(" to {last}")).unwrap_or_default();
+            let facts = Some(facts(alike[0])).filter(|facts| !facts.is_empty());
+            lines.extend(facts.map(|it| printable(&format!("Build of {}{last}: {it}", alike[0]))));
+        }
+    }
+    lines
 }
 
 fn devices(node: &NodeReport, results: &[CheckResult]) -> Vec<String> {

@@ -128,6 +128,9 @@ impl Run {
             }
         };
         driver.close_all();
+        if let Some(baseline) = &plan.baseline {
+            journal.record(Event::Baseline(baseline.part_for(&journal.history)));
+        }
         journal.end(stopped);
         Ok(Stopping { _driver: driver })
     }
@@ -242,6 +245,8 @@ fn measure(
         // The sequencer goes by the journal, so it waits until the dispatcher has nothing to record.
         while driver.act(dispatcher, journal) {}
         driver.reason_to_stop(journal).map_or(Ok(()), Err)?;
+        // A figure that misses the baseline is measured again. Its part depends on the DPUs met so far.
+        plan.baseline.iter().for_each(|baseline| baseline.apply(&mut journal.history));
         sequencer.advance(journal, dispatcher);
         sequencer.announcements.drain(..).for_each(|line| driver.progress.say(&line));
         let Some(role) = sequencer.role() else {

@@ -58,6 +58,12 @@ impl SimulatedNode {
         self.faults.iter().any(|fault| fault.kind == FabricUnregistered && fault.is_on_all())
     }
 
+    /// `old-firmware@all` is on every GPU, and on every rail.
+    fn has_old_vbios(&self, gpu: usize) -> bool {
+        self.has(gpu, OldVbios)
+            || self.faults.iter().any(|it| it.kind == OldFirmware && it.is_on_all())
+    }
+
     /// What CUDA would list.
     pub fn cuda(&self) -> Listing {
         if self.is_fabric_manager_down() {
@@ -157,6 +163,7 @@ impl Nvml {
             // The driver has these in its own memory.
             HandleByPciBusId | Name | CudaComputeCapability => healthy,
             _ if has(OffBus) => Refusal::LOST.into(),
+            VbiosVersion if self.node.has_old_vbios(gpu) => "simulated-older".into(),
             MemoryInfo if has(MigOn) => Refusal::NO_PERMISSION.into(),
             MemoryInfo if has(InUse) => set(&[(1, 1 << 20)]),
             ComputeRunningProcesses => changed(&|all| {
@@ -193,7 +200,7 @@ impl Nvml {
             || counts_nvlink_errors(id) && has(CountersHidden);
         let number = match id {
             _ if is_hidden => return Some(Refusal::NOT_SUPPORTED.into()),
-            NVML_FI_DEV_ECC_CURRENT if has(EccOff) => 0,
+            NVML_FI_DEV_ECC_CURRENT | NVML_FI_DEV_ECC_PENDING if has(EccOff) => 0,
             NVML_FI_DEV_ECC_DBE_VOL_TOTAL if has(EccUncorrectable) => 1 + turn,
             NVML_FI_DEV_GET_GPU_RECOVERY_ACTION if has(EccUncorrectable) => 1,
             NVML_FI_DEV_REMAPPED_PENDING if has(RemapPending) || has(EccUncorrectable) => 1,

@@ -166,8 +166,11 @@ pub enum FaultKind {
     NoGpudirect,
     /// ACS sends the card's traffic with its GPU through the CPU, at 40% of its rate (fail)
     AcsOn,
-    /// The card's firmware is older than the others' (pass, with a warning)
+    /// Its firmware is older than the others' (pass, with a warning; fail under a plan that pins it)
     OldFirmware,
+    /// The same on a GPU, under the same name.
+    #[value(skip)]
+    OldVbios,
     /// The two cables are plugged into each other's leaf (fail, in fleet fabric)
     RailsSwapped,
     /// The leaf's uplinks carry 60% of their rate (fail, in fleet fabric)
@@ -237,6 +240,7 @@ impl FaultKind {
                 Subject::Nic => "nic0",
                 Subject::Rail if kind.is_on_a_pair() => "a pair, as rail2:rail5",
                 Subject::Rail if *kind == Self::UplinkDegraded => "a leaf",
+                Subject::Rail if *kind == Self::OldFirmware => "a GPU or a rail",
                 Subject::Rail => "a rail",
             };
             Some((value.get_name().to_owned(), on, value.get_help()?.to_string()))
@@ -261,6 +265,8 @@ impl Fault {
             text.split_once('@').context("a fault is KIND@DEVICE, such as bit-flip@gpu0")?;
         let kinds: Vec<String> = FaultKind::described().map(|(name, ..)| name).collect();
         let kind = FaultKind::value_variants()[names::position("fault kind", kind, &kinds)?];
+        let is_on_a_gpu = kind == FaultKind::OldFirmware && names::plain(device).starts_with('g');
+        let kind = if is_on_a_gpu { FaultKind::OldVbios } else { kind };
         let (device, loss) =
             device.split_once('=').map_or((device, None), |(device, loss)| (device, Some(loss)));
         let loss = loss.map(units::share).transpose()?;
@@ -302,6 +308,7 @@ impl Fault {
         use FaultKind::*;
         match self.kind.subject() {
             Subject::Gpu => {}
+            Subject::Rail if self.kind == OldFirmware && self.is_on_all() => {}
             Subject::Rail => return self.fits_a_rail(node),
             _ => return Ok(()),
         }
@@ -350,7 +357,9 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = self.kind.to_possible_value().ok_or(fmt::Error)?;
+        let named =
+            if self.kind == FaultKind::OldVbios { FaultKind::OldFirmware } else { self.kind };
+        let kind = named.to_possible_value().ok_or(fmt::Error)?;
         let devices = self.kind.devices();
         write!(f, "{}@{}", kind.get_name(), devices.get(self.index).map_or("all", String::as_str))?;
         self.other.map_or(Ok(()), |other| write!(f, ":{}", devices[other]))?;

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod build;
 mod collective;
 pub mod dpu;
 mod driver;
@@ -96,6 +97,7 @@ impl SimulatedNode {
         faults.iter().try_for_each(|fault| fault.fits(&healthy))?;
         let node = Self { faults: faults.into(), ..healthy };
         node.write_unlisted_gpus().and_then(|()| node.write_rail_faults()).context(ACTION)?;
+        node.write_build().context(ACTION)?;
         Ok((node, files))
     }
 
@@ -173,6 +175,10 @@ impl Node for SimulatedNode {
 
     fn bus(&self, usable: &[GpuInfo]) -> Bus {
         self.idle().bus(usable)
+    }
+
+    fn readers(&self) -> Management {
+        self.idle()
     }
 
     fn examine_gpu(&self, pci_address: &str, turn: u32) -> Vec<Sign> {

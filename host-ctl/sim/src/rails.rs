@@ -22,13 +22,18 @@ const RISES: [(FaultKind, &str, u64); 4] = [
 /// About a day at 400 Gb/s.
 const BITS_RECEIVED: f64 = 3.4e16;
 
+pub(crate) fn older_firmware(rail: &Rail) -> String {
+    let family = rail.firmware.as_deref().and_then(|it| it.split('.').next()).unwrap_or("28");
+    format!("{family}.37.1014")
+}
+
 impl SimulatedNode {
     /// As discovery finds them with no flags. A fault's index is a place in this list.
     pub fn rails(&self) -> Vec<Rail> {
         discover(&self.sysfs(), &Wanted::default())
     }
 
-    fn rails_with(&self, kind: FaultKind) -> Vec<Rail> {
+    pub(crate) fn rails_with(&self, kind: FaultKind) -> Vec<Rail> {
         let is_planted = self.faults.iter().any(|fault| fault.kind == kind);
         let all = is_planted.then(|| self.rails()).into_iter().flatten().enumerate();
         all.filter(|(index, _)| self.has(*index, kind)).map(|(_, rail)| rail).collect()
@@ -44,9 +49,7 @@ impl SimulatedNode {
 
     pub(crate) fn write_rail_faults(&self) -> io::Result<()> {
         for rail in self.rails_with(OldFirmware) {
-            let family =
-                rail.firmware.as_deref().and_then(|it| it.split('.').next()).unwrap_or("28");
-            Platform::write_file(&self.device_file(&rail, "fw_ver"), &format!("{family}.37.1014"))?;
+            Platform::write_file(&self.device_file(&rail, "fw_ver"), &older_firmware(&rail))?;
         }
         for rail in self.rails_with(PortSlow) {
             let rate = fs::read_to_string(self.port_file(&rail, "rate"))?;
@@ -108,6 +111,9 @@ impl SimulatedNode {
                 });
                 let status = json!({ "code": 0, "message": "success" });
                 Some(json!({ "result": { "output": output }, "status": status }).to_string())
+            }
+            ("nv-fabricmanager", _) if self.platform.board.has_switches() => {
+                Some("Fabric Manager version is : simulated\n".into())
             }
             ("ethtool", ["-S", _]) => Some(format!(
                 "NIC statistics:\n     rx_corrected_bits_phy: {:.0}\n     rx_bits_phy: {BITS_RECEIVED:.0}\n",

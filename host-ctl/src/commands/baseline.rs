@@ -1,5 +1,4 @@
 use std::collections::HashSet;
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +7,7 @@ use rackqual_checks::{read_journal, rulebook};
 use rackqual_judge::Judge;
 use rackqual_model::baseline::{Draft, Kind};
 use rackqual_model::codes::{Code, Effect};
-use rackqual_model::output::{draft_beside, note};
+use rackqual_model::output::{create_whole, note};
 use rackqual_report::fleet::outliers_among;
 use rackqual_report::output::print_json;
 
@@ -54,11 +53,8 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
         .iter()
         .for_each(|group| note(format_args!("Good runs of {}: {}", group.kind, group.nodes)));
     let Some(path) = &arguments.out else { return Ok(print_json(&baseline).exit_status()) };
-    let write = || -> Result<()> {
-        let mut file = draft_beside(path)?;
-        file.write_all((serde_json::to_string_pretty(&baseline)? + "\n").as_bytes())?;
-        file.as_file().sync_data()?;
-        Ok(file.persist_noclobber(path).map(drop).map_err(|error| error.error)?)
-    };
-    write().map(|()| 0).with_context(|| format!("cannot create {}", path.display()))
+    let text = serde_json::to_string_pretty(&baseline)? + "\n";
+    create_whole(path, &text)
+        .map(|()| 0)
+        .with_context(|| format!("cannot create {}", path.display()))
 }

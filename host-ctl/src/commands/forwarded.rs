@@ -31,6 +31,9 @@ pub struct Forwarded {
     /// A TOML file of expected hardware, parameters and limits
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
+    /// Also judge against this file from `rackqual baseline`
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
     /// Set any key of a plan, such as gpu.memory.tests=bit-fade
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = Setting::from_flag)]
     settings: Vec<Setting>,
@@ -55,7 +58,7 @@ pub fn in_order(
     ];
     let given =
         flags.into_iter().filter_map(|(key, flag, value)| Some(Setting::new(key, &value?, flag)));
-    let from_file = plan.map_or(Ok(Vec::new()), Setting::from_file)?;
+    let from_file = plan.map_or(Ok(Vec::new()), Setting::from_file_to_run)?;
     Ok(from_file.into_iter().chain(set.iter().cloned()).chain(given).collect())
 }
 
@@ -71,7 +74,7 @@ impl Forwarded {
         *self == Self { simulate: self.simulate, ..Self::default() }
     }
 
-    /// The plan that the run will make, and all its flags but `--plan`.
+    /// The plan that the run will make, and all its flags but those that name files.
     pub fn resolve(&self, usual: Profile) -> Result<(Plan, Vec<String>)> {
         let mut settings = vec![Setting::new("profile", &usual.to_string(), "--profile")];
         let flags = (self.profile, self.duration.as_deref(), &self.checks[..]);

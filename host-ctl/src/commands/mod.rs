@@ -11,6 +11,7 @@ mod hook;
 mod import;
 mod list;
 mod manual;
+mod plan;
 mod ranks;
 mod report;
 mod run;
@@ -51,6 +52,8 @@ pub enum Command {
     /// Test many nodes, and read host lists
     #[command(subcommand)]
     Fleet(fleet::Command),
+    /// Write a plan that pins the build of a good node
+    Plan(plan::Arguments),
     /// Make a baseline from the journals of good nodes
     Baseline(baseline::Arguments),
     /// Plant faults on a GPU, and show that the checks catch and locate each
@@ -107,6 +110,7 @@ impl Command {
             Self::Report(arguments) => report::execute(&arguments),
             Self::Waive(arguments) => waive::execute(&arguments),
             Self::Fleet(command) => fleet::execute(command),
+            Self::Plan(arguments) => plan::execute(&arguments),
             Self::Baseline(arguments) => baseline::execute(&arguments),
             Self::Selftest(arguments) => selftest::execute(arguments),
             Self::Bundle(arguments) => bundle::execute(&arguments),

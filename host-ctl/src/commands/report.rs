@@ -29,8 +29,8 @@ pub struct Arguments {
 /// What journals are judged by, besides their own plans.
 #[derive(Args)]
 pub struct Criteria {
-    /// Judge by the [limits] and [xid] of this plan file, in preference to those of the run
-    #[arg(long, value_name = "FILE")]
+    /// Judge by the [limits], [xid] and [build] of this plan file, in preference to those of the run
+    #[arg(long, visible_alias = "plan", value_name = "FILE")]
     limits: Option<PathBuf>,
     /// Also judge against this file from `rackqual baseline`
     #[arg(long, value_name = "FILE")]
@@ -70,8 +70,8 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
 fn read_limits(path: &Path) -> Result<Terms> {
     let terms = Plan::new(&Setting::from_file(path)?, false)?.terms;
     ensure!(
-        terms.overrides.iter().any(Setting::is_limit),
-        "{} has nothing under [limits] or [xid]",
+        terms.overrides.iter().any(Setting::is_limit) || !terms.pins.is_empty(),
+        "{} has nothing under [limits], [xid] or [build]",
         path.display()
     );
     Ok(terms)

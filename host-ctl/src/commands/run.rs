@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use rackqual_checks::{Plan, catalogue, judge};
+use rackqual_model::baseline::Baseline;
 use rackqual_model::catalogue::Subject;
 use rackqual_model::journal::{Header, Journal, Survey};
 use rackqual_model::names;
@@ -65,6 +66,9 @@ pub struct Common {
     /// Set any key of a plan, such as gpu.memory.tests=bit-fade
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = Setting::from_flag)]
     settings: Vec<Setting>,
+    /// Also judge against this file from `rackqual baseline`, and keep its figures in the journal
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// Varies the patterns, and the simulator's noise [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -139,11 +143,12 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
 }
 
 pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
-    let from_file = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file)?;
+    let from_file = arguments.plan.as_deref().map_or(Ok(Vec::new()), Setting::from_file_to_run)?;
     let mut plan = Plan::new(
         &[&from_file[..], &arguments.settings, &request.settings].concat(),
         arguments.simulate,
     )?;
+    plan.baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?;
     let stop = stop_on_signals()?;
     ensure!(
         arguments.simulate || !arguments.settings.iter().any(|it| it.is("simulate.platform")),
@@ -166,16 +171,18 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         arguments.seed.unwrap_or_else(random_seed),
         plan.terms.clone(),
     );
-    let (store, earlier) = match arguments.out.as_deref().zip(telling(arguments, &request, &plan)) {
-        Some((dir, telling)) => {
-            let (store, journal) = Store::open(dir, header.clone(), arguments.seed, telling)?;
-            (Some(store), Some(journal))
-        }
-        None if request.resume => (None, reopen(arguments, &mut header, &mut plan)?),
-        None => (None, None),
-    };
-    if let Some(finished) = earlier.as_ref().filter(|journal| journal.history.end == Some(None)) {
+    let (store, mut earlier) =
+        match arguments.out.as_deref().zip(telling(arguments, &request, &plan)) {
+            Some((dir, telling)) => {
+                let (store, journal) = Store::open(dir, header.clone(), arguments.seed, telling)?;
+                (Some(store), Some(journal))
+            }
+            None if request.resume => (None, reopen(arguments, &mut header, &mut plan)?),
+            None => (None, None),
+        };
+    if let Some(finished) = earlier.as_mut().filter(|journal| journal.history.end == Some(None)) {
         note(format_args!("The run in {} has already finished", finished.path.display()));
+        plan.baseline.iter().for_each(|baseline| baseline.apply(&mut finished.history));
         return Ok(arguments.presentation.present(&Report::new(vec![judge(&finished.history)])));
     }
     let seed = earlier.as_ref().map_or(header.seed, |journal| journal.history.header.seed);
@@ -200,6 +207,7 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
     let credentials = (remote || place.is_some()).then(|| arguments.keyring.open()).transpose()?;
     let mut journal = earlier.map_or_else(|| new_journal(arguments.out.as_deref(), header), Ok)?;
 
+    worker.may_run_commands = !plan.terms.site.is_empty();
     let (worker, gpu_selectors, force) = (worker.command_line(), request.gpus, arguments.force);
     let run = Run { worker, gpu_selectors, force, dpus, nics, survey, place, credentials, stop };
     // Dropped after the report is out, so that it does not wait for a slow worker.

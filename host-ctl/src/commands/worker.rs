@@ -36,6 +36,9 @@ pub struct Arguments {
     /// Nothing will be judged
     #[arg(long)]
     pub only_measures: bool,
+    /// Run the site's commands when asked. No agent gives its workers this
+    #[arg(long)]
+    pub may_run_commands: bool,
     /// For the self-test
     #[arg(long, value_enum)]
     pub plant: Option<Plant>,
@@ -70,6 +73,7 @@ impl Arguments {
             .chain(self.platform.iter().map(|platform| format!("--platform={platform}")))
             .chain(self.unplaced.then(|| "--unplaced".into()))
             .chain(self.only_measures.then(|| "--only-measures".into()))
+            .chain(self.may_run_commands.then(|| "--may-run-commands".into()))
             .chain(faults)
             .chain(self.plant.map(|plant| format!("--plant={plant}")))
             .chain(self.files.iter().map(|files| format!("--files={}", files.display())))
@@ -79,7 +83,7 @@ impl Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<u8> {
-    let Arguments { unplaced, only_measures, plant, .. } = arguments;
+    let Arguments { unplaced, only_measures, may_run_commands, plant, .. } = arguments;
     if let (Some(seed), Some(root)) = (arguments.simulate, &arguments.dpu) {
         return rackqual_sim::dpu::serve(root.clone(), seed, &arguments.faults).map(|()| 0);
     }
@@ -89,12 +93,14 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
             verbs: Box::new(node.clone()),
             node: Box::new(node),
             only_measures,
+            may_run_commands,
         },
         None => Platform {
             node: Box::new(CudaNode { unplaced }),
             dram: Machine::real("/"),
             verbs: Box::new(rackqual_rdma::Ibverbs),
             only_measures,
+            may_run_commands,
         },
     };
     serve(&platform, |gpu| Planted::over(gpu, plant)).map(|()| 0)

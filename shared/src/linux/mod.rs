@@ -1,5 +1,6 @@
 //! What Linux says of a machine's hardware, read in the same way by controllers and agents.
 
+pub mod build;
 pub mod cpus;
 pub mod dimms;
 pub mod disks;

@@ -152,3 +152,40 @@ fn version_1_key_files_open_but_not_if_others_can_read_them() {
     place("controllers", dpu.home.path("state/controllers"), 0o644);
     assert_eq!(dpu.serving().ping(&site), "ok");
 }
+
+#[test]
+fn an_inventorys_cards_are_enrolled_and_asked_in_one_call() {
+    let (site, dpus) = (Site::new(), [(); 3].map(|()| Dpu::new("").serving()));
+    let rows = (1..).zip(&dpus).map(|(node, dpu)| format!("n{node};{}\r\n", dpu.address));
+    site.write("hosts.csv", format!("Host;DPU\r\n{}n4;local\r\n", rows.collect::<String>()));
+    // As a parallel shell prints them: in any order, and each after its host's name.
+    let tokens = format!("b: {}\nWelcome!\na: {}\n", dpus[1].says("token"), dpus[0].says("token"));
+    let enroll = |text: &str| {
+        site.write("tokens", text).call("agent enroll --inventory hosts.csv --token-file tokens")
+    };
+    let most = enroll(&tokens);
+    assert!(most.stdout.contains("Not enrolled: no token or key was given"), "{}", most.stdout);
+    assert!(most.status == Some(3) && most.stdout.ends_with("2 of 3 cards are enrolled\n"));
+
+    let asked = site.call("agent ping --inventory hosts.csv --format json");
+    let answers: serde_json::Value = serde_json::from_str(&asked.stdout).unwrap();
+    let each = items(&answers["agents"]).map(|it| [text(&it["node"]), text(&it["status"])]);
+    assert_eq!(Vec::from_iter(each), [["n1", "ok"], ["n2", "ok"], ["n3", "unknown_key"]]);
+    assert_eq!(asked.status, Some(3));
+
+    // The spent tokens do no harm, and a card that trusts us from its image needs only its key.
+    dpus[2].says(&format!("trust {}", key_of(&site)));
+    let all = enroll(&format!("{tokens}c: {}\n", dpus[2].says("key")));
+    assert_eq!(all.status, Some(0), "{}", all.stdout);
+    let (first, last) = (&dpus[0].address, &dpus[2].address);
+    let both = site.call(&format!("agent inventory {first} {last}"));
+    assert!(both.status == Some(0) && both.stdout.matches("32.43.1014").count() == 2);
+    let listed = || site.call("agent list").stdout;
+    assert!(dpus.iter().all(|dpu| listed().contains(&format!("{}  serial MT", dpu.says("key")))));
+    assert_eq!(site.call(&format!("agent revoke {first} {last}")).status, Some(0));
+    assert_eq!(listed().lines().count(), 1);
+
+    enroll("\nrqt1:abc").assert_refused("tokens:2: the token is cut short");
+    site.write("hosts.csv", format!("host,dpu\nn1,{first}\nn2,{first}\n"));
+    site.call("agent ping --inventory hosts.csv").assert_refused("n1 and n2 both have a DPU at");
+}

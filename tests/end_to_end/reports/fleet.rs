@@ -21,7 +21,10 @@ fn faults_are_grouped_by_cause_rack_and_firmware() {
     assert_eq!(lists, ["n[01-02,06-08,10-12]", "n[03-05,09]", "n13"]);
     let causes: Vec<_> =
         items(&fleet["causes"]).map(|it| [text(&it["code"]), text(&it["hosts"])]).collect();
-    assert_eq!(causes, [["hbm-slow", "n[03-05]"], ["link-slow", "n09"]]);
+    assert_eq!(
+        causes,
+        [["hbm-slow", "n[03-05]"], ["link-slow", "n09"], ["build-differs", "n[03-06]"]]
+    );
     let racks: Vec<_> = items(&fleet["racks"])
         .map(|it| [text(&it["rack"]), hosts(it, "failed"), hosts(it, "never_heard_from")])
         .collect();

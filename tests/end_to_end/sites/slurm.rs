@@ -137,6 +137,30 @@ fn a_faulty_node_and_one_that_dies_are_told_apart_and_only_they_run_again() {
 
 #[test]
 #[ignore = "needs root, iproute2 and Slurm"]
+fn the_nodes_are_sent_the_baseline_the_pins_and_the_commands_and_a_rerun_keeps_them() {
+    let cluster = Cluster::start(Site::new(), &["n01", "n02", "n03"]);
+    let plan = "checks = 'gpu.hbm,node.config,node.site'\nprofile = 'quick'\n\
+        build.gpu.vbios = 'simulated'\nsite.own.command = 'true'";
+    let site = cluster.site.write("login/plan.toml", plan);
+    site.write("login/base.json", fixture("baseline-v1.json"));
+    let first = "n[01-03] --plan plan.toml --baseline base.json --fault n03:old-firmware@gpu1";
+    let slow = "--fault n02:slow-hbm@all=15%";
+    let report = finish(&mut cluster.fleet_run(&format!("{first} {slow}"))).report("fail");
+    assert_eq!(outcomes(&report), ["n01 pass", "n02 fail", "n03 fail"]);
+    assert!(report.findings().any(|finding| finding["layer"] == "baseline"));
+    assert!(report.blames().contains(&"build-wrong@gpu1".into()));
+    assert_eq!(report.result("node.site", "node/own")["status"], "pass");
+
+    fs::remove_file(site.path("login/base.json")).unwrap();
+    finish(&mut cluster.fleet_run("--rerun")).report("pass");
+    assert_has(
+        &fs::read_to_string(site.path("login/out/run-2/n02.jsonl")).unwrap(),
+        r#""event":"baseline""#,
+    );
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and Slurm"]
 fn odd_names_are_tested_and_drained_as_themselves() {
     let cluster = Cluster::start(Site::new(), &ODD_NAMES);
     let flags = format!(

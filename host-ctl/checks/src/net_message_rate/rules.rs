@@ -13,6 +13,7 @@ use rackqual_model::machine::{Capability, Part};
 use rackqual_model::metric::{Metric, Rule};
 use rackqual_model::observations::PEER_MISCOMPARE;
 use rackqual_model::results::{CheckResult, Finding};
+use rackqual_model::units::Unit;
 use rackqual_shared::wire::net::{MessageRate, Target};
 
 use super::{MESSAGE_RATE, NO_PEER_ACCESS, PEER_PUTS, TARGETS};
@@ -24,6 +25,11 @@ pub struct RateRules;
 impl Rules for RateRules {
     fn derive(&self, case: Case, metric: &Metric) -> Option<f64> {
         from_sweep(case, &metric.name).or_else(|| TrafficRules.derive(case, metric))
+    }
+
+    fn peak(&self, case: Case, metric: &Metric) -> Option<f64> {
+        let bits = case.machine().cable(case.name())?.expected_bits_per_second()?;
+        (metric.unit == Unit::BytesPerSecond).then_some(bits as f64 / 8.0)
     }
 
     fn floor(&self, case: Case, metric: &Metric) -> Option<Floor> {

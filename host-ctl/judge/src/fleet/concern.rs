@@ -78,6 +78,9 @@ impl<'a> Concern<'a> {
         {
             return false;
         }
+        if self.finding.code == Code::BuildWrong {
+            return crate::build::is_mended(&self.finding.device, then, later);
+        }
         let repeats = |check: &Spec| {
             later.terms.has(check.id) && as_thorough(&later.terms, &then.terms, check)
         };
@@ -115,6 +118,11 @@ impl<'a> Concern<'a> {
             Some(Verdict::Fail) if !self.is_failure() => return true,
             None if !self.is_failure() => return has_company,
             _ => return false,
+        }
+        if let Some(is_asked) =
+            then.rulebook.of(check).is_asked_again(&self.finding.device, then, later)
+        {
+            return is_asked;
         }
         let took_part = |found: Whereabouts| match found {
             Whereabouts::Same(label) | Whereabouts::Replaced(label) => {

@@ -1,5 +1,6 @@
 //! Judging many runs together: each node against its like, and each part against its earlier runs.
 
+pub mod builds;
 pub mod clock;
 mod concern;
 mod figures;

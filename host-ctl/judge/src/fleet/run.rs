@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rackqual_model::baseline::Kind;
+use rackqual_model::build::Build;
 use rackqual_model::catalogue::INVENTORY;
 use rackqual_model::journal::History;
+use rackqual_model::machine::NODE;
 use rackqual_model::plan::Terms;
 use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict};
 use rackqual_model::waiver::Waiver;
@@ -56,7 +58,7 @@ impl Run {
             // A stand-in for any one device keeps a node from the real ones.
             kind: (!figures.is_empty())
                 .then(|| Kind { simulated: node.simulated, ..Kind::of(history) }),
-            firmware: firmware(history),
+            firmware: firmware(history, &node.build),
             terms: history.header.plan.clone(),
             resumed: history.resumptions.last().map(|resumption| resumption.time.clone()),
             doubt: None,
@@ -113,10 +115,13 @@ impl Run {
     }
 }
 
-fn firmware(history: &History) -> BTreeSet<(&'static str, String)> {
+fn firmware(history: &History, build: &Build) -> BTreeSet<(&'static str, String)> {
     let mut versions = BTreeSet::new();
     let driver = history.host.iter().filter_map(|host| host.driver_version.as_ref());
     versions.extend(driver.map(|version| ("driver", version.to_string())));
+    for (component, fact) in [("BIOS", "bios"), ("BMC", "bmc"), ("kernel", "kernel")] {
+        versions.extend(build.get(NODE, fact).map(|version| (component, version.into())));
+    }
     for facts in history.health.values().flat_map(|digest| digest.facts.values()) {
         for (component, fact) in [("VBIOS", "vbios"), ("NIC firmware", "firmware")] {
             versions.extend(facts.get(fact).map(|version| (component, version.clone())));

@@ -47,7 +47,7 @@ pub struct History {
     pub ranks: Vec<Rank>,
     pub lost_rank: Option<(u16, String)>,
     pub tool_error: Option<String>,
-    /// No part of the journal: it is given for one judging.
+    /// The run's own, or one that is given for this judging.
     pub baseline: Option<Reference>,
     pub watch: Option<Recollection>,
     pub resumptions: Vec<Resumption>,
@@ -172,7 +172,9 @@ impl History {
                     check.id
                 );
                 self.jobs_started += 1;
-                self.health.values_mut().for_each(|digest| digest.is_fresh = false);
+                if check.role != Role::Passive {
+                    self.health.values_mut().for_each(|digest| digest.is_fresh = false);
+                }
                 self.jobs.push(JobHistory {
                     id,
                     at,
@@ -227,6 +229,7 @@ impl History {
             Event::Ranks { all } => self.ranks = all,
             Event::RankLost { rank, detail } => self.lost_rank = Some((rank, detail)),
             Event::ToolError { text } => self.tool_error = Some(text),
+            Event::Baseline(reference) => self.baseline = Some(reference),
             Event::Resume { time, boot } => self.resume(at, time, boot),
         }
         Ok(())

@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use timeline::{Course, Point, Timeline};
 pub use writer::{Journal, write_whole};
 
+use crate::baseline::Reference;
 use crate::catalogue::Catalogue;
 use crate::fabric::Rail;
 use crate::names::gpu_label;
@@ -168,6 +169,8 @@ pub enum Event {
     },
     /// What the earlier readings of `rackqual watch` found. It comes first.
     Watch(watch::Recollection),
+    /// The figures that `--baseline` held the run to.
+    Baseline(Reference),
     /// The run goes on after it was stopped or killed.
     Resume {
         time: String,

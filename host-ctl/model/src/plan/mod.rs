@@ -1,22 +1,31 @@
 //! The terms of a run: its profile, its checks, the hardware that it expects, and the site's limits.
 
 mod limits;
+pub mod pins;
 mod settings;
 mod shape;
+pub mod site;
+mod trust;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::ValueEnum;
 pub use limits::{Limit, Limits};
 use serde::{Deserialize, Serialize};
-pub use settings::Setting;
+pub use settings::{MAX_FILE_BYTES, Setting};
 pub use shape::Shape;
 
+use self::pins::Pins;
+use self::site::Commands;
 use crate::kernel_log::policy::Responses;
 use crate::names;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+/// A later one does all that an earlier one does.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Profile {
     /// Only the health readings, which are safe beside jobs
@@ -39,7 +48,12 @@ pub struct Terms {
     pub limits: Limits,
     #[serde(default)]
     pub xids: Responses,
-    /// Everything that was changed from the profile, as it was written.
+    /// The runs of a fleet share one.
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub pins: Arc<Pins>,
+    #[serde(default, skip_serializing_if = "Commands::is_empty")]
+    pub site: Commands,
+    /// All else that was changed from the profile, as it was written.
     pub overrides: Vec<Setting>,
 }
 
@@ -77,6 +91,8 @@ impl Terms {
                 .iter()
                 .map(|setting| (key(setting), setting.value.clone()))
                 .chain(own)
+                .chain(terms.pins.spelled())
+                .chain(terms.site.spelled())
                 .collect()
         };
         let (now, then) = (spell(self), spell(earlier));
@@ -87,10 +103,13 @@ impl Terms {
         Some(format!("`{key}` was {then}, and is now {now}"))
     }
 
-    /// Takes the limits of another plan in preference to these.
+    /// Takes the limits and pins of another plan in preference to these.
     pub fn adopt_limits(&mut self, other: &Terms) {
         self.limits.0.extend(other.limits.0.clone());
         self.xids.0.extend(other.xids.0.clone());
+        if !other.pins.is_empty() {
+            self.pins = other.pins.clone();
+        }
         self.overrides.extend(other.overrides.iter().filter(|setting| setting.is_limit()).cloned());
     }
 }

@@ -7,12 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::{pins, site, trust};
 use crate::kernel_log::policy::Responses;
 use crate::names;
 
-const MAX_FILE_BYTES: u64 = 64 << 10;
+pub const MAX_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Setting {
@@ -30,13 +32,34 @@ impl Setting {
         let (key, value) = text
             .split_once('=')
             .context("a setting is KEY=VALUE, such as gpu.memory.tests=bit-fade")?;
+        ensure!(!site::is_key(key), "a site's commands can only be named in a plan file");
         Ok(Self::new(key, value, "--set"))
     }
 
+    /// For a plan whose commands will not be run.
     pub fn from_file(path: &Path) -> Result<Vec<Self>> {
+        Self::read(&open(path)?, path)
+    }
+
+    /// Root takes commands only from a file that nobody else can write.
+    pub fn from_file_to_run(path: &Path) -> Result<Vec<Self>> {
+        let file = open(path)?;
+        let settings = Self::read(&file, path)?;
+        if let Some(first) = settings.iter().find(|setting| site::is_key(&setting.key)) {
+            trust::vet(&file, path).with_context(|| {
+                format!(
+                    "{}: root runs commands only from a plan that others cannot write",
+                    first.place()
+                )
+            })?;
+        }
+        Ok(settings)
+    }
+
+    fn read(file: &File, path: &Path) -> Result<Vec<Self>> {
         let mut text = String::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        file.take(MAX_FILE_BYTES + 1)
+            .read_to_string(&mut text)
             .with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(
             text.len() as u64 <= MAX_FILE_BYTES,
@@ -66,7 +89,12 @@ impl Setting {
         let mut seen = HashMap::new();
         for (offset, key, value) in leaves {
             let source = place(offset);
-            let value = as_text(value).with_context(|| format!("{source}: {key}"))?;
+            let value = match value.get_ref() {
+                DeValue::Array(words) if site::is_command(&key) => as_command(words, text),
+                _ if pins::is_key(&key) => as_written(value, text),
+                value => as_text(value),
+            };
+            let value = value.with_context(|| format!("{source}: {key}"))?;
             let spelling = names::plain(&key).replace("parameters.", "");
             if let Some(first) = seen.insert(spelling, source.clone()) {
                 bail!("{source}: `{key}` is already set at {first}");
@@ -93,19 +121,43 @@ impl Setting {
     }
 }
 
+fn open(path: &Path) -> Result<File> {
+    File::open(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// The TOML parser bounds the depth.
 fn flatten<'a>(
     table: &'a DeTable<'a>,
     prefix: &str,
-    leaves: &mut Vec<(usize, String, &'a DeValue<'a>)>,
+    leaves: &mut Vec<(usize, String, &'a Spanned<DeValue<'a>>)>,
 ) {
     for (name, value) in table {
         let key = format!("{prefix}{}", name.get_ref().trim());
         match value.get_ref() {
             DeValue::Table(inner) => flatten(inner, &format!("{key}."), leaves),
-            leaf => leaves.push((name.span().start, key, leaf)),
+            _ => leaves.push((name.span().start, key, value)),
         }
     }
+}
+
+/// A version such as `1.10` is no number, even without its quotes.
+fn as_written(value: &Spanned<DeValue>, file: &str) -> Result<String> {
+    Ok(match value.get_ref() {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Array(choices) => {
+            let choices = choices.iter().map(|choice| as_written(choice, file));
+            choices.collect::<Result<Vec<_>>>()?.join(pins::BETWEEN_CHOICES)
+        }
+        DeValue::Table(_) => bail!("a table cannot be a value here"),
+        _ => file.get(value.span()).unwrap_or_default().into(),
+    })
+}
+
+/// Quoted, so that each word stays one word.
+fn as_command(words: &[Spanned<DeValue>], file: &str) -> Result<String> {
+    ensure!(!words.iter().any(|word| word.get_ref().is_array()), "a command is one list of words");
+    let words = words.iter().map(|word| as_written(word, file)).collect::<Result<Vec<_>>>()?;
+    Ok(shlex::try_join(words.iter().map(String::as_str))?)
 }
 
 fn as_text(value: &DeValue) -> Result<String> {

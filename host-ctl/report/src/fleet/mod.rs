@@ -23,7 +23,7 @@ use rackqual_checks::rulebook;
 use rackqual_fleet::{Expected, Roster};
 use rackqual_judge::fleet::history::{self, PartHistory};
 use rackqual_judge::fleet::standing::{self, Open};
-use rackqual_judge::fleet::{Run, norms, outliers};
+use rackqual_judge::fleet::{Run, builds, norms, outliers};
 use rackqual_model::baseline::Baseline;
 use rackqual_model::codes::Code;
 use rackqual_model::output::note;
@@ -166,7 +166,10 @@ fn compare(nodes: &mut [Vec<Run>]) -> norms::Norms {
 }
 
 fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Result<Report> {
-    let read: Vec<_> = found.journals.par_iter().map(|path| runs::read(path, options)).collect();
+    let shared = runs::Shared::default();
+    let read =
+        |path: &PathBuf| runs::read(path, options).map(|(run, page)| (shared.lend_to(run), page));
+    let read: Vec<_> = found.journals.par_iter().map(read).collect();
     let (mut runs, mut pages, mut errors) = (Vec::new(), HashMap::new(), found.refused);
     for (path, outcome) in found.journals.into_iter().zip(read) {
         match outcome {
@@ -198,8 +201,9 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
     let expected = roster.names().filter(|_| expects_runs).collect();
     let [own, scans] = [nodes, scans].map(|it| standing::settle(it, effort::is_as_thorough));
     let joined = fabric::join(own, scans, &expected, &scanned.names().collect());
-    let (current, rest): (Vec<Run>, Vec<_>) =
+    let (mut current, rest): (Vec<Run>, Vec<_>) =
         joined.into_iter().map(|it| (it.run, (it.open, it.added))).unzip();
+    builds::compare(&mut current);
 
     if options.roster.is_none() {
         roster.absorb(&scanned);

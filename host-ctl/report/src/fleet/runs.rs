@@ -1,8 +1,11 @@
 //! Reading each journal into the little that a fleet needs of it.
 
+use std::collections::HashSet;
 use std::fs;
+use std::hash::Hash;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use anyhow::{Error, Result};
@@ -10,10 +13,12 @@ use rackqual_checks::{Plan, catalogue, read_journal, rulebook};
 use rackqual_fleet::Roster;
 use rackqual_judge::Judge;
 use rackqual_judge::fleet::{Run, clock, waivers};
+use rackqual_model::build::Build;
 use rackqual_model::codes::Code;
 use rackqual_model::journal::{self, Header, History};
 use rackqual_model::output::note;
 use rackqual_model::plan::Setting;
+use rackqual_model::plan::pins::Pins;
 use rackqual_model::results::{CheckResult, Finding, NodeReport};
 use rackqual_model::waiver;
 use rayon::prelude::*;
@@ -85,6 +90,29 @@ pub fn read(path: &Path, options: &Gather) -> Result<(Run, Option<String>)> {
     run.results.iter_mut().for_each(|result| result.metrics.shrink_to_fit());
     run.results.shrink_to_fit();
     Ok((run, page))
+}
+
+/// One copy of each build and each plan's pins, since thousands of nodes have the same few.
+#[derive(Default)]
+pub struct Shared {
+    builds: Mutex<HashSet<Arc<Build>>>,
+    pins: Mutex<HashSet<Arc<Pins>>>,
+}
+
+impl Shared {
+    pub fn lend_to(&self, mut run: Run) -> Run {
+        share(&self.builds, &mut run.node.build);
+        share(&self.pins, &mut run.terms.pins);
+        run
+    }
+}
+
+fn share<T: Eq + Hash>(known: &Mutex<HashSet<Arc<T>>>, own: &mut Arc<T>) {
+    let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+    match known.get(own) {
+        Some(same) => *own = same.clone(),
+        None => drop(known.insert(own.clone())),
+    }
 }
 
 /// Takes the place of a damaged journal, so that an older pass cannot speak for its node.

@@ -8,7 +8,7 @@ use clap::Args;
 use rackqual_shared::link::{Client, Identity, KeyFiles, LinkError, Pin, Pins};
 use rackqual_shared::wire::PublicKey;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Keyring {
     /// The folder of this controller's key and its pinned agents [default: ~/.config/rackqual]
     #[arg(long, value_name = "DIR", env = "RACKQUAL_KEYS", global = true)]

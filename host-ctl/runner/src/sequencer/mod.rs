@@ -242,8 +242,11 @@ impl<'a> Sequencer<'a> {
 /// Without the participants that did their work before the run was resumed.
 fn still_to_do(mut job: Job, history: &History) -> Option<Job> {
     let Purpose::Check { check, attempt } = job.purpose else { return Some(job) };
+    // A passive check goes by the journal itself.
     let is_done = |it: &Participant| {
-        !it.work.is_reading() && history.has_run(check, attempt, &it.part, &it.work)
+        check.role != Role::Passive
+            && !it.work.is_reading()
+            && history.has_run(check, attempt, &it.part, &it.work)
     };
     if job.coupling != Coupling::Traffic || job.participants.iter().all(is_done) {
         job.participants.retain(|participant| !is_done(participant));

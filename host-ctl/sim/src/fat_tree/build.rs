@@ -146,6 +146,9 @@ impl FatTree {
                     rail.bytes_per_second = rail.bytes_per_second.map(|rate| rate / 2.0);
                     port.rate = healthy_rate(rail);
                 }
+                if has(&port.faults, FaultKind::OldFirmware) {
+                    rail.firmware = Some(crate::rails::older_firmware(rail));
+                }
                 rail.is_up &= !has(&port.faults, FaultKind::PortDown);
                 let socket = u16::try_from(node % NODES_IN_A_GROUP + 1).ok();
                 let end = FarEnd { switch: leaf_label(port.leaf), port: socket };

@@ -118,11 +118,12 @@ impl Gpu<'_> {
     fn answer(&self, function: Function) -> Option<Answer> {
         use Function::*;
         let (board, list) = (self.board, |numbers: &[u64]| Some(Answer::Numbers(numbers.into())));
-        let is_switched = matches!(board.nvlink, Nvlink::Switch { .. });
+        let is_switched = board.has_switches();
         let number = match function {
             HandleByPciBusId | ComputeRunningProcesses | EventSetWait => return list(&[]),
             Name => return Some(board.model.into()),
-            Uuid | Serial | VbiosVersion | InforomImageVersion | BoardPartNumber => {
+            Uuid | Serial | VbiosVersion | InforomImageVersion | BoardPartNumber
+            | GspFirmwareVersion => {
                 return Some("simulated".into());
             }
             CudaComputeCapability => {
@@ -134,6 +135,9 @@ impl Gpu<'_> {
             }
             MemoryInfo => return list(&[board.memory_mib << 20, 0]),
             MigMode if board.capability != (8, 9) => return list(&[0, 0]),
+            GspFirmwareMode => return list(&[1, 1]),
+            PersistenceMode => 1,
+            Bar1MemoryInfo => board.memory_mib.next_power_of_two() << 20,
             RepairStatus if self.generation() >= 9 => return list(&[0, 0]),
             GpuFabricInfo if self.generation() >= 9 && is_switched => {
                 let (mask, summary) = if self.generation() >= 10 { (0x1aa, 1) } else { (0, 0) };
@@ -167,7 +171,7 @@ impl Gpu<'_> {
     fn field(&self, id: u32, link: u32) -> Option<u64> {
         let (c2c_links, generation) = (self.board.c2c_links, self.generation());
         Some(match id {
-            NVML_FI_DEV_ECC_CURRENT => 1,
+            NVML_FI_DEV_ECC_CURRENT | NVML_FI_DEV_ECC_PENDING => 1,
             NVML_FI_DEV_ECC_SBE_VOL_TOTAL => self.drawn(Drawn::EccCorrected),
             NVML_FI_DEV_REMAPPED_COR => self.drawn(Drawn::RowsRemapped),
             NVML_FI_DEV_ECC_DBE_VOL_TOTAL

@@ -50,6 +50,10 @@ impl Board {
         }
     }
 
+    pub(crate) fn has_switches(&self) -> bool {
+        matches!(self.nvlink, Nvlink::Switch { .. })
+    }
+
     pub(crate) fn host_link_peak(&self) -> f64 {
         match self.c2c_links {
             0 => self.pcie.bytes_per_second(),

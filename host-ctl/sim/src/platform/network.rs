@@ -116,6 +116,7 @@ impl Tree {
             &device,
             &[("node_type", "1: CA"), ("hca_type", model.name), ("fw_ver", model.firmware)],
         );
+        self.add(&device, &[("board_id", "SIMULATED")]);
         self.links.insert(format!("sys/class/infiniband/mlx5_{number}"), device.clone());
         self.links.insert(format!("{device}/device"), folder.clone());
         let [state, physical, rate, packets] = match is_cabled {

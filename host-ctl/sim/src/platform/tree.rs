@@ -101,7 +101,7 @@ impl Tree {
                 tree.add_device(
                     "sys/devices/pci0000:00",
                     &address,
-                    &[("vendor", "0x10de"), ("class", "0x068000")],
+                    &[("vendor", "0x10de"), ("device", "0x22a3"), ("class", "0x068000")],
                 );
             }
         }

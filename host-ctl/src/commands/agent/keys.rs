@@ -1,17 +1,19 @@
 //! Making, changing and ending trust. Every step can be cut short without locking anyone out.
 
-use std::fs::File;
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use rackqual_fleet::text;
 use rackqual_model::output::note;
 use rackqual_runner::agents::{Credentials, Keyring, resolve};
 use rackqual_shared::link::{Client, LinkError, Pin, Token};
 use rackqual_shared::wire::PublicKey;
 use rackqual_shared::wire::agent::{Reason, Request};
 
-const MOST_TOKEN_BYTES: u64 = 64 << 10;
+const MOST_TOKENS_MIB: u64 = 16;
+pub const SPENT: &str =
+    "the token has been used, replaced or has expired; make another on the card";
 
 /// Runs `action` with the agent at `address`, whose errors then name it.
 async fn with_agent<T>(
@@ -26,21 +28,26 @@ async fn with_agent<T>(
     outcome
 }
 
-/// Never from the command line, which other users can see.
-fn read_token(file: Option<&Path>) -> Result<Token> {
-    let mut text = String::new();
+/// Never from the command line, which other users can see. Gives the text, and where it is from.
+pub fn read_secrets(file: Option<&Path>) -> Result<(String, String)> {
     let place = file.map_or("standard input".into(), |path| path.display().to_string());
-    let read = match file {
-        Some(path) => {
-            File::open(path).and_then(|file| file.take(MOST_TOKEN_BYTES).read_to_string(&mut text))
-        }
-        None if io::stdin().is_terminal() => {
-            note("Paste the token that `rackqual-agent token` printed on the card:");
-            io::stdin().lock().take(MOST_TOKEN_BYTES).read_line(&mut text)
-        }
-        None => io::stdin().take(MOST_TOKEN_BYTES).read_to_string(&mut text),
+    if file.is_none() && io::stdin().is_terminal() {
+        note("Paste each card's token, and then press Ctrl-D:");
+    }
+    let text = match file {
+        Some(path) => text::read(path, MOST_TOKENS_MIB),
+        None => text::read_from(io::stdin(), &place, MOST_TOKENS_MIB),
     };
-    read.map_err(Into::into).and_then(|_| Token::find(&text)).context(place)
+    Ok((text?, place))
+}
+
+fn read_token(file: Option<&Path>) -> Result<Token> {
+    if file.is_none() && io::stdin().is_terminal() {
+        note("Paste the token that `rackqual-agent token` printed on the card:");
+        return Token::find(&io::stdin().lock().lines().next().transpose()?.unwrap_or_default());
+    }
+    let (text, place) = read_secrets(file)?;
+    Token::find(&text).context(place)
 }
 
 pub async fn enroll(keyring: &Keyring, address: &str, token_file: Option<&Path>) -> Result<String> {
@@ -63,7 +70,7 @@ pub async fn enroll(keyring: &Keyring, address: &str, token_file: Option<&Path>)
         Some(LinkError::Refused(refusal)) if refusal.code == Reason::BAD_TOKEN => {}
         _ => return Err(error),
     }
-    bail!("{address}: the token has been used, replaced or has expired; make another on the card")
+    bail!("{address}: {SPENT}")
 }
 
 pub async fn enroll_by_key(keyring: &Keyring, address: &str, key: PublicKey) -> Result<String> {
@@ -74,7 +81,7 @@ pub async fn enroll_by_key(keyring: &Keyring, address: &str, key: PublicKey) -> 
     with_agent(address, &Credentials::only(keyring.open()?.identity, key), confirm).await
 }
 
-async fn pin(keyring: &Keyring, client: &Client) -> Result<String> {
+pub async fn pin(keyring: &Keyring, client: &Client) -> Result<String> {
     let (pins, key) = (keyring.pins()?, client.agent_key);
     let earlier = pins.find(key)?.and_then(|pin| pin.serial);
     // The token is spent, so the key is kept before anything else can go wrong.

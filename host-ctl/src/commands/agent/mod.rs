@@ -1,22 +1,23 @@
-//! `rackqual agent`: one agent at a time, over the client that a run uses.
+//! `rackqual agent`: questions and keys, over the client that a run uses.
 
+mod cards;
+mod enrolment;
 mod keys;
+mod questions;
 
 use std::path::PathBuf;
-use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use rackqual_judge::agent_code;
 use rackqual_model::output::{note, printable};
 use rackqual_model::results::Verdict;
-use rackqual_report::output::{Format, print, print_json};
-use rackqual_report::table;
-use rackqual_runner::agents::{Keyring, resolve, trouble_of};
-use rackqual_shared::link::{self, Client, LinkError};
-use rackqual_shared::wire::agent::Request;
-use rackqual_shared::wire::{Dpa, PublicKey};
-use serde_json::json;
+use rackqual_report::output::{Format, print};
+use rackqual_runner::agents::Keyring;
+use rackqual_shared::link::{self, LinkError};
+use rackqual_shared::wire::PublicKey;
+
+use self::cards::Cards;
+use self::questions::{Question, Topic, ask};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,47 +27,44 @@ pub struct Arguments {
     keyring: Keyring,
 }
 
-#[derive(Args)]
-struct Question {
-    #[arg(value_name = "ADDR")]
-    address: String,
-    /// The answer's format
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
-}
-
 #[derive(Subcommand)]
 enum Action {
-    /// Pin both sides' keys, with a token from `rackqual-agent token` on standard input
+    /// Pin both sides' keys, with each card's token from `rackqual-agent token` on standard input
     Enroll {
-        #[arg(value_name = "ADDR")]
-        address: String,
-        /// Read the token from this file
+        #[command(flatten)]
+        cards: Cards,
+        /// Read the tokens from this file
         #[arg(long, value_name = "FILE")]
         token_file: Option<PathBuf>,
         /// In place of a token: the key of an agent that already trusts this controller
         #[arg(long, value_name = "KEY", conflicts_with = "token_file")]
         key: Option<PublicKey>,
     },
-    /// Tell whether an agent answers, trusts us and speaks our version
+    /// Tell whether agents answer, trust us and speak our version
     Ping(Question),
-    /// Show an agent's card
+    /// Show each agent's card
     Inventory(Question),
-    /// End the trust between this controller and an agent, on both sides
+    /// Show the agents that this controller trusts
+    List {
+        /// The list's format
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        format: Format,
+    },
+    /// End the trust between this controller and agents, on both sides
     Revoke {
         #[arg(value_name = "ADDR", required_unless_present = "agent")]
-        address: Option<String>,
-        /// Instead, have the agent stop trusting this other controller
+        addresses: Vec<String>,
+        /// Instead, have the agents stop trusting this other controller
         #[arg(long, value_name = "KEY")]
         controller: Option<PublicKey>,
         /// Instead, forget an agent that cannot be reached, by its key or its board's serial
-        #[arg(long, value_name = "KEY|SERIAL", conflicts_with_all = ["address", "controller"])]
+        #[arg(long, value_name = "KEY|SERIAL", conflicts_with_all = ["addresses", "controller"])]
         agent: Option<String>,
     },
     /// Give agents new keys
     Rotate {
-        #[arg(value_name = "ADDR", required = true)]
-        addresses: Vec<String>,
+        #[command(flatten)]
+        cards: Cards,
         /// Instead, give this controller a new key. Name every pinned agent
         #[arg(long)]
         controller: bool,
@@ -94,104 +92,53 @@ pub fn execute(Arguments { action, keyring }: Arguments) -> Result<u8> {
 
 async fn act(action: Action, keyring: &Keyring) -> Result<Verdict> {
     let said = match action {
-        Action::Ping(question) => return ping(&question, keyring).await,
-        Action::Inventory(question) => return inventory(&question, keyring).await,
-        Action::Enroll { address, key: Some(key), .. } => {
-            keys::enroll_by_key(keyring, &address, key).await?
+        Action::Ping(question) => return ask(Topic::Ping, &question, keyring).await,
+        Action::Inventory(question) => return ask(Topic::Inventory, &question, keyring).await,
+        Action::List { format } => return questions::list(keyring, format),
+        Action::Enroll { cards, key: Some(key), .. } => {
+            let address = cards
+                .only()
+                .context("--key is one card's; give many cards' keys on standard input")?;
+            keys::enroll_by_key(keyring, address, key).await?
         }
-        Action::Enroll { address, token_file, .. } => {
-            keys::enroll(keyring, &address, token_file.as_deref()).await?
+        Action::Enroll { cards, token_file, .. } => match cards.only() {
+            Some(address) => keys::enroll(keyring, address, token_file.as_deref()).await?,
+            None => {
+                return enrolment::enroll_all(keyring, &cards.all()?, token_file.as_deref()).await;
+            }
+        },
+        Action::Revoke { agent: Some(agent), .. } => keys::forget(keyring, &agent)?,
+        Action::Revoke { addresses, controller, .. } => {
+            return revoke(keyring, &addresses, controller).await;
         }
-        Action::Revoke { address: Some(address), controller, .. } => {
-            keys::revoke(keyring, &address, controller).await?
+        Action::Rotate { cards, controller } => {
+            let addresses = Vec::from_iter(cards.all()?.into_iter().map(|card| card.address));
+            match controller {
+                true => keys::rotate_own(keyring, &addresses).await?,
+                false => keys::rotate_agents(keyring, &addresses).await?,
+            }
         }
-        Action::Revoke { agent, .. } => keys::forget(keyring, &agent.unwrap_or_default())?,
-        Action::Rotate { addresses, controller: true } => {
-            keys::rotate_own(keyring, &addresses).await?
-        }
-        Action::Rotate { addresses, .. } => keys::rotate_agents(keyring, &addresses).await?,
         Action::Key | Action::Host(_) => keyring.key_files()?.current()?.key.to_string(),
     };
     Ok(print(&(printable(&said) + "\n")))
 }
 
-/// Gives the client and a round trip's seconds.
-async fn greet(question: &Question, keyring: &Keyring) -> Result<Result<(Client, f64), LinkError>> {
-    let (address, credentials) = (resolve(&question.address)?, keyring.open()?);
-    Ok(async {
-        let (client, start) = (credentials.connect(address).await?, Instant::now());
-        client.call(&Request::Ping).await?;
-        Ok((client, start.elapsed().as_secs_f64()))
+/// A card that cannot be reached must not leave the rest trusting a lost key.
+async fn revoke(
+    keyring: &Keyring,
+    addresses: &[String],
+    key: Option<PublicKey>,
+) -> Result<Verdict> {
+    let mut verdict = Verdict::Pass;
+    for address in addresses {
+        verdict = verdict.max(match keys::revoke(keyring, address, key).await {
+            Ok(said) => print(&(printable(&said) + "\n")),
+            Err(error) if addresses.len() == 1 => return Err(error),
+            Err(error) => {
+                note(format_args!("rackqual: {error:#}"));
+                Verdict::Inconclusive
+            }
+        });
     }
-    .await)
-}
-
-fn complain(question: &Question, error: &LinkError) -> Verdict {
-    let address = &question.address;
-    note(format_args!("rackqual: {address}: {error}. {}", agent_code(trouble_of(error)).action()));
-    if question.format == Format::Json {
-        print_json(
-            &json!({"schema": 1, "status": trouble_of(error), "message": error.to_string()}),
-        );
-    }
-    Verdict::Inconclusive
-}
-
-async fn ping(question: &Question, keyring: &Keyring) -> Result<Verdict> {
-    let (client, seconds) = match greet(question, keyring).await? {
-        Ok(greeted) => greeted,
-        Err(error) => return Ok(complain(question, &error)),
-    };
-    client.close().await;
-    let (version, key, skew) =
-        (&client.hello.program, client.agent_key.to_string(), client.clock_skew_seconds);
-    Ok(match question.format {
-        Format::Json => print_json(&json!({
-            "schema": 1, "status": "ok", "agent": version, "key": key,
-            "round_trip_seconds": seconds, "clock_skew_seconds": skew,
-        })),
-        Format::Text => {
-            let line = format!(
-                "ok: agent {version} answered in {:.2} ms; its clock is {skew:+} s from ours; {key}",
-                seconds * 1e3
-            );
-            print(&(printable(&line) + "\n"))
-        }
-    })
-}
-
-async fn inventory(question: &Question, keyring: &Keyring) -> Result<Verdict> {
-    let greeted = greet(question, keyring).await?;
-    let asked = async {
-        let (client, _) = greeted?;
-        let info = client.inventory().await;
-        client.close().await;
-        info
-    };
-    let info = match asked.await {
-        Ok(info) => info,
-        Err(error) => return Ok(complain(question, &error)),
-    };
-    if question.format == Format::Json {
-        return Ok(print_json(&json!({"schema": 1, "status": "ok", "dpu": info})));
-    }
-    let dpa = match &info.dpa {
-        Dpa::Ready => "ready",
-        Dpa::Absent => "none",
-        Dpa::Unusable(why) => why,
-    };
-    let rows = [
-        ("Model", Some(&*info.model)),
-        ("Serial", info.serial.as_deref()),
-        ("Part number", info.part_number.as_deref()),
-        ("Firmware", info.firmware.as_deref()),
-        ("Mode", Some(info.mode.name())),
-        ("Agent runs on", Some(if info.on_arm { "the Arm" } else { "the host" })),
-        ("PCI address", Some(&info.pci_address)),
-        ("RDMA device", Some(&info.rdma_device)),
-        ("DOCA", info.doca_version.as_deref()),
-        ("DPA", Some(dpa)),
-    ]
-    .map(|(name, value)| vec![name.to_owned(), printable(value.unwrap_or("unknown"))]);
-    Ok(print(&(table(&rows, 0..0).join("\n") + "\n")))
+    Ok(verdict)
 }

@@ -94,6 +94,8 @@ impl Arguments {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("run").arg(format!("--node={node}")).args(flags);
         command.args(self.forwarded.plan.iter().map(|path| format!("--plan={}", path.display())));
+        let baseline = self.forwarded.baseline.iter();
+        command.args(baseline.map(|path| format!("--baseline={}", path.display())));
         command.args(self.faults.iter().map(|fault| format!("--fault={fault}")));
         if matches!(self.caller, Caller::Prolog | Caller::Epilog) {
             // It would hide the GPUs of other jobs, which would then seem to be missing.

@@ -11,6 +11,7 @@ use rackqual_fleet::ledger::{Charter, Ledger};
 use rackqual_fleet::slurm::{Allocation, Cluster};
 use rackqual_fleet::task::Orders;
 use rackqual_fleet::{Roster, hostlist, relay};
+use rackqual_model::baseline::Baseline;
 use rackqual_model::catalogue::Role;
 use rackqual_model::journal::{self, Header, Journal};
 use rackqual_model::output::note;
@@ -54,6 +55,17 @@ fn recall(charter: &Charter) -> Result<(Forwarded, TempDir)> {
     Ok((Forwarded::from_flags(&flags)?, files))
 }
 
+/// It travels in a batch script, which Slurm limits to 4 MiB.
+fn baseline_to_send(path: &Path) -> Result<String> {
+    let text = serde_json::to_string(&Baseline::read(path)?)?;
+    ensure!(
+        text.len() <= 2 << 20,
+        "{} is over 2 MiB, the most that is sent to nodes; give it to `rackqual report` instead",
+        path.display()
+    );
+    Ok(text)
+}
+
 impl Asked {
     pub fn new(arguments: &Arguments, dir: &Path, ledgers: &[Ledger]) -> Result<Self> {
         let (mut forwarded, mut srun) = (arguments.forwarded.clone(), arguments.slurm.srun.clone());
@@ -72,7 +84,10 @@ impl Asked {
         }
         let (plan, flags) = forwarded.resolve(Profile::default())?;
         let read = |path: &PathBuf| fs::read_to_string(path).map(|text| (path.clone(), text));
-        let orders = Orders { plan: forwarded.plan.as_ref().map(read).transpose()? };
+        let orders = Orders {
+            plan: forwarded.plan.as_ref().map(read).transpose()?,
+            baseline: forwarded.baseline.as_deref().map(baseline_to_send).transpose()?,
+        };
         let is_in_an_allocation = Allocation::find()?.is_some();
         let asked =
             Self { forwarded, plan, flags, orders, srun, is_in_an_allocation, _files: files };
