@@ -29,7 +29,7 @@ const COUNTERS: [(&str, &str); 11] = [
     ("L2", "lts__throughput.avg.pct_of_peak_sustained_elapsed"),
     ("L1 hits", "l1tex__t_sector_pipe_lsu_mem_global_op_ld_hit_rate.pct"),
     ("L2 hits", "lts__t_sector_hit_rate.pct"),
-    ("HBM", "dram__throughput.avg.pct_of_peak_sustained_elapsed"),
+    ("HBM reads", "dram__read_throughput.avg.pct_of_peak_sustained_elapsed"),
 ];
 const SHARES: [&str; 4] = ["registers_tested", "shared_memory_tested", "l1_tested", "l2_tested"];
 

@@ -63,7 +63,9 @@ fn parts_are_loaded_alone_and_then_together_in_a_stagger() {
     let delays: Vec<f64> = events
         .iter()
         .filter(|event| event["attempt"] == 6)
-        .filter_map(|start| start["job"]["work"]["stress"]["delay_seconds"].as_f64())
+        .filter_map(|start| {
+            start["job"]["work"]["stress_and_units"]["stress"]["delay_seconds"].as_f64()
+        })
         .collect();
     assert!(delays.contains(&0.0) && delays.iter().sum::<f64>() > 0.0, "{delays:?}");
     assert_eq!(site.call("report out --format json").report("pass").0, report.0);

@@ -23,6 +23,7 @@ struct Tally {
     // The rest is of the first wrong result.
     u64 expected;
     u64 observed;
+    // In a poll, the ballot that is this SM's.
     u32 place;
     u32 is_wrong_in_l2;
 };
@@ -102,6 +103,9 @@ __device__ inline void await_pulse(const Exam &exam) {
 __device__ inline void finish(const Exam &exam) {
     if (lane_id() == 0) {
         atomicOr(&own_tally(exam)->schedulers_done, scheduler_bit());
+        if (exam.ballots) {
+            own_tally(exam)->place = blockIdx.x;
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "exam.cuh"
 
-constexpr u32 LANEWISE_THREADS = 256;
+constexpr u32 LANEWISE_THREADS = 512;
 
 // In `text`, %0 is the result, and %1 to %3 are the operands.
 #define INSTRUCTION(Word, constraint, mark, name, text)                                                    \

@@ -8,7 +8,7 @@ use std::{ptr, thread};
 use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, PushKernelArg};
 use libloading::Library;
-use rackqual_shared::wire::Failure;
+use rackqual_shared::wire::{Failure, FailureKind};
 
 use super::answers::{Precision, Product};
 use super::error::Doing;
@@ -44,7 +44,6 @@ const REAL_FP32: c_int = 0;
 const REAL_BF16: c_int = 14;
 const REAL_E4M3: c_int = 28;
 const COMPUTE_FP32: c_int = 68;
-const NOT_SUPPORTED: c_int = 15;
 const WORKSPACE_BYTES: usize = 32 << 20;
 const CHECK_THREADS: u32 = 512;
 const ACTION: &str = "running cuBLASLt's load";
@@ -142,18 +141,32 @@ fn describe(api: &Api, precision: Precision) -> Option<[Owned; 4]> {
 }
 
 impl Multiplier {
-    /// `None` unless a cuBLASLt that suits the driver is installed, and has this type on this GPU.
+    /// `None` unless a cuBLASLt is installed that can make this product here. Another library's trouble,
+    /// or a want of room, says nothing against the GPU.
     pub fn new(
         context: &Arc<CudaContext>,
         precision: Precision,
         key: u64,
         stream: &CudaStream,
     ) -> Result<Option<Self>> {
-        let mut installed = VERSIONS.iter().filter_map(|api| api.as_ref());
-        let Some((api, handles)) = installed.find_map(|api| Some((api, describe(api, precision)?)))
-        else {
-            return Ok(None);
-        };
+        for api in VERSIONS.iter().filter_map(|api| api.as_ref()) {
+            match Self::with(api, context, precision, key, stream) {
+                Ok(None) => stream.synchronize().doing(ACTION)?,
+                Err(failure) if failure.kind == FailureKind::OutOfMemory => break,
+                outcome => return outcome,
+            }
+        }
+        Ok(None)
+    }
+
+    fn with(
+        api: &'static Api,
+        context: &Arc<CudaContext>,
+        precision: Precision,
+        key: u64,
+        stream: &CudaStream,
+    ) -> Result<Option<Self>> {
+        let Some(handles) = describe(api, precision) else { return Ok(None) };
         let (Product { rows, answers }, cells) =
             (Product::new(key, precision), Product::SIDE * Product::SIDE);
         let operand_bytes = cells * precision.bytes();
@@ -172,7 +185,7 @@ impl Multiplier {
         memory[3].region().write(bytemuck::cast_slice(&answers), stream)?;
         let multiplier = Self { precision, api, memory, handles };
         // The first product loads its kernel, and so is not timed.
-        if multiplier.multiply(stream) == NOT_SUPPORTED {
+        if multiplier.multiply(stream) != 0 {
             return Ok(None);
         }
         multiplier.memory[2].region().fill(0xff, stream).map(|()| Some(multiplier))

@@ -144,12 +144,16 @@ pub const WITHOUT_A_TEST: &[&str] = &[
 
 /// Units of this GPU that training uses, and that no test here reaches. Each comes with what is known.
 pub fn beyond_the_tests(gpu: &GpuInfo) -> Vec<&'static str> {
-    match gpu.compute_capability {
+    let mut units = match gpu.compute_capability {
         (7, 5) => vec!["INT8 tensor cores (no test on sm_75)"],
         _ if gpu.has_newer_tensor_paths() => vec![
             "tensor instructions newer than mma.sync (only gpu.stress reaches them, through cuBLASLt)",
             "FP4 and FP6 (no test)",
         ],
         _ => Vec::new(),
+    };
+    if gpu.has_newer_tensor_paths() && !gpu.has_tma() {
+        units.push("bulk copies and clusters (no test on sm_120)");
     }
+    units
 }

@@ -53,6 +53,7 @@ pub struct Tally {
     /// This and the rest are of the first wrong result.
     pub expected: u64,
     pub observed: u64,
+    /// In a poll, the ballot that is this SM's.
     pub place: u32,
     /// Not 0 if the SM read faithfully what L2 held.
     pub is_wrong_in_l2: u32,
@@ -73,10 +74,30 @@ pub struct Marks {
     pub mutations: u64,
 }
 
+/// Bit by bit. There is none unless there are three ballots.
+fn majority(ballots: &[Vec<u64>]) -> impl Iterator<Item = u64> {
+    let all = <&[Vec<u64>; VOTERS]>::try_from(ballots).into_iter();
+    all.flat_map(|[a, b, c]| a.iter().zip(b).zip(c)).map(|((a, b), c)| a & b | a & c | b & c)
+}
+
 impl Marks {
     /// Each SM that gave a wrong result.
     pub fn wrong(&self) -> Vec<(u32, Tally)> {
         (0..).zip(self.tallies.iter().copied()).filter(|(_, tally)| tally.wrong > 0).collect()
+    }
+
+    /// Each voter that differs from the majority: its SM, and its first such result's place and wrong bits.
+    pub fn dissent(&self) -> Vec<(u32, u32, u64)> {
+        let voters = (0..).zip(&self.tallies).filter(|(_, tally)| tally.schedulers_done != 0);
+        let dissent = |(sm, tally): (u32, &Tally)| {
+            let own = self.ballots.get(tally.place as usize)?;
+            let differences = own.iter().zip(majority(&self.ballots)).map(|(a, b)| a ^ b);
+            (0..)
+                .zip(differences)
+                .find(|&(_, bits)| bits != 0)
+                .map(|(place, bits)| (sm, place, bits))
+        };
+        voters.filter_map(dissent).collect()
     }
 
     /// Adds the schedulers that finished to `done`, which has a mask for each SM. Gives their number so far.

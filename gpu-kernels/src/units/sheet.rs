@@ -54,11 +54,10 @@ impl Sheet {
     /// Takes each bit of each answer from the majority of three ballots. Gives the place of the first
     /// that the host does not admit, with the host's answer.
     pub fn adopt(&mut self, ballots: &[Vec<u64>]) -> Option<(u32, u64)> {
-        let [first, second, third] = ballots else { return None };
         let mut doubted = None;
-        for (place, ((a, b), c)) in (0..).zip(first.iter().zip(second).zip(third)) {
+        for (place, change) in (0..).zip(super::majority(ballots)) {
             let own = *self.answers.get(place as usize)?;
-            let winner = own ^ (a & b | a & c | b & c);
+            let winner = own ^ change;
             if winner != own && !self.admits(place as usize, winner) {
                 doubted = doubted.or(Some((place, own)));
             }

@@ -117,3 +117,12 @@ fn a_mutant_changes_one_place_in_one_kernel() {
         assert_eq!(Mutant { site: 100_000, ..mutant }.plant_in(source), None);
     }
 }
+
+#[test]
+fn a_voter_that_is_outvoted_is_named() {
+    let voter = |place| Tally { schedulers_done: 0xf, place, ..Tally::default() };
+    let tallies = vec![voter(2), Tally::default(), voter(0), voter(1)];
+    let marks =
+        Marks { tallies, ballots: vec![vec![1, 5], vec![1, 4], vec![1, 4]], ..Marks::default() };
+    assert_eq!(marks.dissent(), [(2, 1, 1)]);
+}

@@ -69,6 +69,8 @@ pub struct Spec {
     pub codes: Vec<Code>,
     /// Warnings about settings that would explain its figures being low.
     pub slowed_by: &'static [Code],
+    /// Its jobs on the host run in the GPUs' time, and claim what they need. Any other has the node to itself.
+    pub runs_beside_gpus: bool,
 }
 
 impl Spec {

@@ -130,13 +130,13 @@ pub fn duration(text: &str) -> Result<Duration> {
         .with_context(|| format!("`{text}` is not a time with its unit, such as 30s or 1500ns"))
 }
 
-/// `75%` or `0.75`.
 /// The amount in a text such as `up to 14s`.
 pub fn upper_bound(text: &str) -> Option<&str> {
     let (words, amount) = text.trim().split_at_checked("up to".len())?;
     words.eq_ignore_ascii_case("up to").then(|| amount.trim())
 }
 
+/// `75%` or `0.75`.
 pub fn share(text: &str) -> Result<f64> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
     let share = number.trim().parse::<f64>().ok().map(|number| number / whole);

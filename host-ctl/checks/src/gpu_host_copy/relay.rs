@@ -16,7 +16,7 @@ use crate::bench::{Bench, GRAIN_BYTES, miscompare, round_down};
 /// Samples in one direction of one step. An even number.
 pub const SLICES: u64 = 6;
 /// One part in this many of a slice has its addresses repeated, which keeps a step short.
-const REPEATED_SHARE: u64 = 4;
+const REPEATED_SHARE: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Mode {

@@ -11,7 +11,7 @@ mod workload;
 use anyhow::ensure;
 use rackqual_model::catalogue::{Spec, Subject};
 use rackqual_model::codes::Code;
-use rackqual_model::job::Job;
+use rackqual_model::job::{Claim, Job};
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::names;
 use rackqual_model::observations::always;
@@ -94,7 +94,9 @@ impl Check for GpuStress {
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
         let work = self.work(turn.plan, &self.weights, self.seconds);
-        turn.on_each_gpu(WORK.with(Work { may_end_early: self.may_end_early, ..work }))
+        let jobs = turn.on_each_gpu(WORK.with(Work { may_end_early: self.may_end_early, ..work }));
+        // A worker that waited for a core would let the GPU leave its power limit.
+        jobs.into_iter().map(|job| job.claiming(Claim::Cores { all: false })).collect()
     }
 }
 

@@ -11,8 +11,8 @@ const LONG_SECONDS: f64 = 0.95;
 const SHORT_SECONDS: f64 = 0.19;
 const RATE_TOLERANCE: f64 = 0.03;
 const MOST_DEGREES: f64 = 1.0;
-/// A GPU this near to the end of its range is given the whole time.
-const MARGIN_DEGREES: u16 = 10;
+/// A GPU this near to a limit is given the whole time. Any other could not have reached it by then.
+const MARGIN_DEGREES: u16 = 12;
 
 /// The last slices, the newest first: each one's seconds, and a figure.
 #[derive(Default)]
@@ -64,6 +64,11 @@ impl Settling {
         self.heat.add(slice.seconds, celsius.map_or(f64::NAN, Into::into));
         self.is_strained |= celsius >= Some(hottest.saturating_sub(MARGIN_DEGREES))
             || slice.vitals.has(Vitals::SOFTWARE_THERMAL | Vitals::BRAKES);
+    }
+
+    /// The degrees until the first of its sensors reaches its limit, which may not be the core's.
+    pub fn note_margin(&mut self, degrees: Option<i32>) {
+        self.is_strained |= degrees.is_some_and(|degrees| degrees <= MARGIN_DEGREES.into());
     }
 
     fn length(&self) -> f64 {
@@ -130,6 +135,9 @@ mod tests {
     fn a_gpu_that_is_hot_or_unread_gets_the_whole_time() {
         assert_eq!(settles(|_| 1.0, |_| at(80)), None);
         assert_eq!(settles(|_| 1.0, |_| Vitals::default()), None);
+        let near_its_limit = &mut Settling::default();
+        near_its_limit.note_margin(Some(9));
+        assert_eq!(settle(near_its_limit, |_| 1.0, |_| at(60)), None);
         let slowed =
             |tenth| Vitals(Some(60), None, None, (tenth == 3).then_some(Vitals::POWER_BRAKE));
         assert_eq!(settles(|_| 1.0, slowed), None);

@@ -25,3 +25,28 @@ fn a_minute_of_load_is_not_measured_again() {
     let run = rehearse(ID).gpus(3).set("duration=61s").fault("slow-compute@gpu2").run();
     assert_eq!((run.blames(), run.results[2].attempts), (vec!["slow-compute@gpu2".into()], 1));
 }
+
+#[test]
+fn a_gpu_that_lacks_some_loads_is_still_loaded_for_the_whole_time() {
+    let ampere = rehearse(ID).set("simulate.platform=hgx-a100").set("profile=standard");
+    let run = ampere.set("duration=28s").run().passes();
+    assert!(run.metric("gpu0", "stress_fp8_rate").is_none());
+    assert!((run.metric("gpu0", "stress_seconds").unwrap().value - 28.0).abs() < 1e-6);
+}
+
+#[test]
+fn every_unit_test_runs_under_load_however_short_the_time() {
+    let short = rehearse(ID).set("gpu.stress.loads=units").set("duration=5ms");
+    let blames = short.fault("unit-marginal@gpu0").run().blames();
+    assert!(matches!(&blames[..], [only] if only.starts_with("wrong-answer@gpu0/sm")));
+    rehearse("gpu.units").fault("unit-marginal@gpu0").run().passes();
+}
+
+#[test]
+fn a_load_ends_early_only_if_it_may() {
+    let seconds = |duration: &str| {
+        let run = rehearse(ID).set(&format!("gpu.stress.duration={duration}")).run().passes();
+        run.metric("gpu0", "stress_seconds").unwrap().value.round()
+    };
+    assert!(seconds("Up to 10min") < 60.0 && seconds("10min") == 600.0);
+}

@@ -29,6 +29,7 @@ const SAMPLE_SECONDS: f64 = 0.95;
 const SHORT_SAMPLE_SECONDS: f64 = 0.55;
 const LEAST_MIXED_SECONDS: f64 = 2.95;
 const LEAST_PULSES: f64 = 8.0;
+const LEAST_BURST_SECONDS: f64 = 0.01;
 const FULL_POWER: f64 = 0.98;
 const WATCH_EVERY_SECONDS: f64 = 0.5;
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
@@ -53,26 +54,45 @@ struct Rig<'a> {
     was_hot: bool,
 }
 
+enum Held {
+    /// This GPU has no such load.
+    Absent,
+    /// Something was wrong or too hot, which voids the load's rates.
+    Stopped,
+    Done(Loaded),
+}
+
 pub fn run(bench: &mut Bench, work: &Work) -> Result<()> {
     let job = &work.stress;
     bench.wait("its turn in the stagger", job.delay_seconds, 0.0)?;
     let mut rig = Rig::new(bench, work)?;
+    let (mut first_run, mut unused_seconds) = (None, 0.0);
     for &(load, seconds) in &job.loads {
         let is_peak = load == Load::Tensor && bench.gpu.info().has_wgmma();
         let load = if is_peak { Load::PeakBf16 } else { load };
-        if !rig.hold(bench, load, seconds)? {
-            return Ok(());
+        match rig.hold(bench, load, seconds)? {
+            Held::Absent => unused_seconds += seconds,
+            Held::Stopped => return Ok(()),
+            Held::Done(total) => {
+                report_rates(bench, load, &total)?;
+                first_run.get_or_insert(load);
+            }
         }
+    }
+    // A time that was asked for is owed, even if this GPU lacks some of the loads.
+    if let Some(load) = first_run.filter(|_| unused_seconds > 0.0 && !work.may_end_early)
+        && let Held::Stopped = rig.hold(bench, load, unused_seconds)?
+    {
+        return Ok(());
     }
     // The kernel writes back what it reads, and nothing has yet read its last writes.
     if rig.memory_is_wrong(bench, rig.memory, rig.pattern())? || rig.seconds == 0.0 {
         return Ok(());
     }
     if job.loads.iter().any(|&(load, _)| load != Load::Link && !is_of_cublas(load)) {
-        bench.report_value(
-            "stress_sms_reached",
-            rig.sms as f64 / f64::from(bench.gpu.info().sm_count),
-        )?;
+        let reached = rig.sms as f64 / f64::from(bench.gpu.info().sm_count);
+        bench
+            .report_value("stress_sms_reached", reached.min(rig.rota.reached.unwrap_or(reached)))?;
     }
     bench.report_value("stress_seconds", rig.seconds)
 }
@@ -142,8 +162,7 @@ impl<'a> Rig<'a> {
         Shape::Random { key: self.key }.into()
     }
 
-    /// `false` once something was wrong, which voids the load's rates.
-    fn hold(&mut self, bench: &mut Bench, load: Load, seconds: f64) -> Result<bool> {
+    fn hold(&mut self, bench: &mut Bench, load: Load, seconds: f64) -> Result<Held> {
         let planned: f64 = self.job.stress.loads.iter().map(|(_, seconds)| seconds).sum();
         let sample = if self.job.may_end_early { SHORT_SAMPLE_SECONDS } else { SAMPLE_SECONDS };
         let (mut sampler, mut total) = (Sampler::new(load, sample), Loaded::default());
@@ -151,10 +170,13 @@ impl<'a> Rig<'a> {
         self.rota.begin_load();
         // cuBLASLt's first slice has to load the library.
         let awaits = if is_of_cublas(load) { Awaits::Software } else { Awaits::Hardware };
-        bench.controller.step(name(load), self.seconds / planned, awaits)?;
+        bench.controller.step(name(load), (self.seconds / planned).min(1.0), awaits)?;
         loop {
-            let Some((slice, right)) = self.slice(bench, load, seconds - total.seconds)? else {
-                return Ok(true);
+            let least = if has_unit_tests(load) { LEAST_BURST_SECONDS } else { 0.0 };
+            let Some((slice, right)) =
+                self.slice(bench, load, (seconds - total.seconds).max(least))?
+            else {
+                return Ok(Held::Absent);
             };
             total.seconds += slice.seconds;
             total.link_bytes += slice.link_bytes;
@@ -169,19 +191,17 @@ impl<'a> Rig<'a> {
             }
             let is_over = total.seconds >= seconds - LEAST_SLICE_SECONDS
                 || self.has_settled(load, total.seconds);
+            // No test is left out, however short the time.
+            let is_over = is_over && (!has_unit_tests(load) || self.rota.has_gone_round());
             let last = is_over || too_hot || !right;
             if let Some(samples) = sampler.add(&slice, last) {
                 bench.observe(SAMPLES.with(samples))?;
             }
             if last {
-                return if too_hot || !right {
-                    Ok(false)
-                } else {
-                    report_rates(bench, load, &total).map(|()| true)
-                };
+                return Ok(if too_hot || !right { Held::Stopped } else { Held::Done(total) });
             }
             if self.spoke.elapsed() >= PROGRESS_EVERY {
-                bench.progress(name(load), self.seconds / planned)?;
+                bench.progress(name(load), (self.seconds / planned).min(1.0))?;
                 self.spoke = Instant::now();
             }
         }
@@ -189,7 +209,7 @@ impl<'a> Rig<'a> {
 
     fn has_settled(&self, load: Load, seconds: f64) -> bool {
         let is_enough = match load {
-            Load::Units | Load::Sweep => self.rota.has_gone_round(),
+            Load::Units | Load::Sweep => true,
             // Its rate depends on where the slices cut the pulses.
             Load::Pulsed => seconds >= self.job.stress.pulse_seconds * LEAST_PULSES,
             Load::Mixed if seconds < LEAST_MIXED_SECONDS => false,
@@ -205,7 +225,9 @@ impl<'a> Rig<'a> {
             return Ok(());
         }
         self.watched_at = self.seconds;
-        match bench.gpu.conditions() {
+        let conditions = bench.gpu.conditions();
+        self.settling.note_margin(conditions.and_then(|now| now.thermal_margin));
+        match conditions {
             Some(now) if is_hot || now.other_processes > 0 => bench.observe(CONDITIONS.with(now)),
             _ => Ok(()),
         }

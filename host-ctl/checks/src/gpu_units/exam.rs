@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use rackqual_gpu::Result;
-use rackqual_gpu::units::{Exercise, Marks, Method, SCHEDULERS, Sheet, Tally, UnitTest};
+use rackqual_gpu::units::{Exercise, Marks, Method, SCHEDULERS, Sheet, Tally, UnitTest, VOTERS};
 use rackqual_model::observations::always;
 use rackqual_model::record::Kind;
 use rackqual_shared::wire::task::Awaits;
@@ -15,7 +15,7 @@ use crate::bench::Bench;
 
 pub static WRONG: Kind<Wrong> = Kind::new("unit_wrong").showing(always);
 /// Every SM gave the same result, and the host did not agree with it.
-pub static DOUBTED: Kind<Doubted> = Kind::new("unit_doubted");
+pub static DOUBTED: Kind<Doubted> = Kind::new("unit_doubted").showing(always);
 
 const MOST_SMS_GIVEN: usize = 8;
 /// The driver places blocks, and now and then puts two on one SM.
@@ -54,7 +54,7 @@ pub struct Wrong {
 pub struct WrongSm {
     pub sm: u32,
     pub count: u32,
-    /// Each has a bit for every one that was ever wrong.
+    /// Each has a bit for every one that is known to have been wrong.
     pub schedulers: u32,
     pub lanes: u32,
     pub bits: u64,
@@ -81,6 +81,8 @@ pub struct Exam {
     sheet: Sheet,
     /// Where the SMs' answer first parts from the host's, and the host's.
     doubt: Option<(u32, u64)>,
+    /// Voters that were outvoted, and so were wrong even if they never are again.
+    dissenters: Vec<WrongSm>,
 }
 
 pub struct Sat {
@@ -113,7 +115,7 @@ fn exercise(bench: &mut Bench, sheet: &Sheet, is_poll: bool, strain: Strain) -> 
 
 impl Exam {
     pub fn set(bench: &mut Bench, sheet: Sheet) -> Result<Self> {
-        let mut exam = Self { sheet, doubt: None };
+        let mut exam = Self { sheet, doubt: None, dissenters: Vec::new() };
         if exam.sheet.needs_a_vote() {
             exam.poll(bench)?;
         }
@@ -125,8 +127,23 @@ impl Exam {
     }
 
     fn poll(&mut self, bench: &mut Bench) -> Result<()> {
-        let ballots = exercise(bench, &self.sheet, true, Strain::Idle)?.ballots;
-        self.doubt = self.sheet.adopt(&ballots);
+        let marks = exercise(bench, &self.sheet, true, Strain::Idle)?;
+        self.doubt = self.sheet.adopt(&marks.ballots);
+        for (sm, place, bits) in marks.dissent() {
+            let (source, expected) =
+                (self.sheet.describe(place), self.sheet.answers[place as usize]);
+            let first = Slip { source, expected, observed: expected ^ bits };
+            let [count, schedulers, lanes] = [1, 0, 0];
+            self.dissenters.push(WrongSm {
+                sm,
+                count,
+                schedulers,
+                lanes,
+                bits,
+                first,
+                is_wrong_in_l2: false,
+            });
+        }
         Ok(())
     }
 
@@ -145,7 +162,8 @@ impl Exam {
                 break;
             }
         }
-        if wrong.len() == sm_count as usize && self.all_agree(bench)? {
+        let took_part = done.iter().filter(|&&mask| mask != 0).count();
+        if wrong.len() == took_part && took_part > VOTERS && self.all_agree(bench)? {
             wrong.clear();
         }
         // If other SMs then go wrong in its place, the first was only the messenger.
@@ -155,6 +173,9 @@ impl Exam {
                     Sheet::deal(test, self.sheet.key + turn * 0x9e37_79b9, self.sheet.cases);
                 self.gather(&exercise(bench, &sheet, false, strain)?, &mut wrong);
             }
+        }
+        for dissenter in self.dissenters.drain(..) {
+            wrong.entry(dissenter.sm).or_insert(dissenter);
         }
         sat.is_right = wrong.is_empty() && self.doubt.is_none();
         self.tell(bench, strain, wrong).map(|()| sat)

@@ -101,6 +101,7 @@ fn members(noun: &str, mask: u32) -> String {
     let numbers: Vec<String> =
         (0..32).filter(|bit| mask >> bit & 1 == 1).map(|bit| bit.to_string()).collect();
     match numbers.len() {
+        0 => format!("some {noun}"),
         1 => format!("{noun} {}", numbers[0]),
         2..=4 => format!("{noun}s {}", numbers.join(", ")),
         count => format!("{count} {noun}s"),

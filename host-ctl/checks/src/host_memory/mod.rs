@@ -39,6 +39,7 @@ pub(crate) fn definition() -> Definition<HostMemory> {
             metrics: metrics(),
             observations: vec![&WRONG_DATA, &ECC_ERRORS, &GAP],
             codes: rules::CODES.into(),
+            runs_beside_gpus: true,
             ..Spec::default()
         },
         parameters: parameters(),

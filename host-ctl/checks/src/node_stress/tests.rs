@@ -53,3 +53,14 @@ fn the_links_between_gpus_are_loaded_and_a_corrupt_one_is_named() {
     let run = three().fault("peer-corrupt@gpu0:gpu2").run();
     assert_eq!(run.blames(), ["peer-miscompare@gpu0:gpu2"]);
 }
+
+#[test]
+fn the_unit_tests_run_under_its_load_and_a_doubted_answer_ends_it() {
+    for (fault, blame) in
+        [("unit-marginal", "wrong-answer@gpu0/sm"), ("units-unlike-host", "answer-doubted@gpu0")]
+    {
+        let run = rehearse(ID).set("duration=40s").fault(&format!("{fault}@gpu0")).run();
+        assert!(run.blames()[0].starts_with(blame), "{:?}", run.blames());
+        assert_eq!(run.journal.history.jobs.iter().filter(|job| job.device == "gpu0").count(), 1);
+    }
+}

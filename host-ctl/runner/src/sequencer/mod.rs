@@ -52,6 +52,8 @@ struct Track {
     parts: Vec<String>,
     /// The checks in this role have its follow-up steps, and decide what its GPUs' workers pin.
     role: Role,
+    /// The checks that it asks for jobs.
+    takes: fn(&Spec) -> bool,
     steps: VecDeque<Step>,
     tickets: Vec<Ticket>,
     not_before: Duration,
@@ -154,16 +156,18 @@ impl<'a> Sequencer<'a> {
         };
         let parts: Vec<&Part> =
             labels.iter().filter_map(|label| judge.machine.part(label)).collect();
-        let turns = self.plan.chosen().filter_map(|(spec, check)| {
-            let is_subject =
-                |part: &&Part| part.subject().is_some_and(|it| spec.subjects.contains(&it));
-            let parts: Vec<&Part> = parts.iter().copied().filter(is_subject).collect();
-            let (plan, agents, has_parts) = (self.plan, self.agents, !parts.is_empty());
-            has_parts.then_some((
-                check,
-                Turn { judge, plan, agents, check: spec, parts, attempt: 1, round: 0 },
-            ))
-        });
+        let takes = track.takes;
+        let turns =
+            self.plan.chosen().filter(|(spec, _)| takes(spec)).filter_map(|(spec, check)| {
+                let is_subject =
+                    |part: &&Part| part.subject().is_some_and(|it| spec.subjects.contains(&it));
+                let parts: Vec<&Part> = parts.iter().copied().filter(is_subject).collect();
+                let (plan, agents, has_parts) = (self.plan, self.agents, !parts.is_empty());
+                has_parts.then_some((
+                    check,
+                    Turn { judge, plan, agents, check: spec, parts, attempt: 1, round: 0 },
+                ))
+            });
         let from_all = |jobs: Vec<Job>| Batch::from(jobs);
         match step {
             Step::Contact => from_all(

@@ -14,6 +14,7 @@ fn track(parts: Vec<String>, role: Role, steps: &[&[Step]]) -> Track {
     Track {
         parts,
         role,
+        takes: |_| true,
         steps: steps.concat().into(),
         tickets: Vec::new(),
         not_before: Duration::ZERO,
@@ -55,9 +56,13 @@ pub fn of(plan: &Plan, history: &History) -> VecDeque<Vec<Track>> {
     let of_dpu = |dpu: &String| {
         measuring(vec![dpu.clone()], &[&[Step::Contact, Step::Read], &measure, &[Step::Read]])
     };
-    // The host's jobs claim what they need to themselves, and otherwise run beside the GPUs'.
-    let at_once = [gpus(history), vec![NODE.into()]].map(|parts| measuring(parts, &[&measure]));
-    let mut stages = vec![reading(), at_once.into_iter().chain(dpus.iter().map(of_dpu)).collect()];
+    let host = |takes| Track { takes, ..measuring(vec![NODE.into()], &[&measure]) };
+    let at_once = [measuring(gpus(history), &[&measure]), host(|check| check.runs_beside_gpus)];
+    let mut stages = vec![
+        reading(),
+        vec![host(|check| !check.runs_beside_gpus)],
+        at_once.into_iter().chain(dpus.iter().map(of_dpu)).collect(),
+    ];
     // A rail is tested with its GPU, which must first have proved sound.
     stages.push(vec![measuring(rails(history), &[&measure])]);
     // NICs come next and in turn, since each needs a sound GPU and may share its receiver's agent.
