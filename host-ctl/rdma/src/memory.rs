@@ -164,17 +164,16 @@ fn compare_on_host(bytes: &[u8], pattern: Pattern, pool: Option<&ThreadPool>) ->
     if is_doubtful.load(Ordering::Relaxed) { pattern.compare(bytes) } else { None }
 }
 
-/// With the shape known and no branch on any word, this keeps up with a core's reads from memory.
+/// With the shape known, this keeps up with a core's reads from memory. Stopping at a wrong word keeps
+/// the compiler from using vectors, whose 64-bit products are slower than plain ones.
 fn is_surely_intact(bytes: &[u8], pattern: Pattern) -> bool {
     let Shape::Random { key } = pattern.shape else { return false };
     let first = key.wrapping_add(pattern.first_cell * 2);
     let inversion = if pattern.inverted { u64::MAX } else { 0 };
-    let mut wrong_bits = 0;
-    for (index, word) in bytes.as_chunks().0.iter().enumerate() {
-        let expected = scramble(first.wrapping_add(index as u64)) ^ inversion;
-        wrong_bits |= u64::from_le_bytes(*word) ^ expected;
-    }
-    wrong_bits == 0
+    let is_right = |(index, word): (usize, &[u8; 8])| {
+        u64::from_le_bytes(*word) ^ inversion == scramble(first.wrapping_add(index as u64))
+    };
+    bytes.as_chunks().0.iter().enumerate().all(is_right)
 }
 
 #[cfg(test)]

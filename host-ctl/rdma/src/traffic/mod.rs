@@ -180,6 +180,11 @@ impl<'a, 'gpu> Traffic<'a, 'gpu> {
                 self.port.post(Request::Write { from: source + at, to: slot + at, bytes })?;
             }
             self.port.post(Request::Flush { at: slot + self.ring.pass_bytes() - WORD_BYTES })?;
+            // A card in software does the work as it is posted, while the partner waits to hear from us.
+            self.hear_all(self.began.elapsed())?;
+            if !self.is_writing() {
+                break;
+            }
         }
         Ok(())
     }
@@ -208,9 +213,7 @@ impl<'a, 'gpu> Traffic<'a, 'gpu> {
             let awaits = if self.memory.is_on_gpu() { Awaits::Hardware } else { Awaits::Software };
             self.line.step(step, done, awaits)?;
         }
-        while let Some(completion) = self.port.poll(self.memory)? {
-            self.hear(completion, now)?;
-        }
+        self.hear_all(now)?;
         self.meter.look(self.written_bytes(), self.port.picoseconds(), self.is_writing());
         if self.unread() > 0 {
             self.compare()?;
@@ -218,6 +221,13 @@ impl<'a, 'gpu> Traffic<'a, 'gpu> {
             return Ok(());
         }
         self.wait(now)
+    }
+
+    fn hear_all(&mut self, now: Duration) -> Result<()> {
+        while let Some(completion) = self.port.poll(self.memory)? {
+            self.hear(completion, now)?;
+        }
+        Ok(())
     }
 
     fn hear(&mut self, completion: Completion, now: Duration) -> Result<()> {
