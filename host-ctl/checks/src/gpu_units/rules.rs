@@ -118,7 +118,13 @@ fn describe(case: Case, wrong: &Wrong, sm: &WrongSm) -> String {
             "gpu.stress --set gpu.stress.loads=mixed,sweep",
         ),
     };
-    let simulate = if case.history.header.simulated { " --simulate" } else { "" };
+    // A simulated fault's place follows from the seed.
+    let header = &case.history.header;
+    let simulate = if header.simulated {
+        format!(" --simulate --seed {}", header.seed)
+    } else {
+        String::new()
+    };
     format!(
         "the test {test} went wrong{when} on {} of {} (wrong bits {:#x}; results wrong: {}): {}; repeat it with \
         `rackqual run{simulate} --gpu {} --check {check} --set gpu.units.tests={test} --set gpu.units.cases={cases} --set gpu.units.key={key}`",

@@ -60,7 +60,9 @@ fn the_command_in_a_finding_gives_that_finding_again() {
         let first = rehearse(check).set("profile=standard").fault(fault).run();
         let command = first.message().split('`').nth(1).unwrap();
         assert!(
-            command.starts_with(&format!("rackqual run --simulate --gpu gpu0 --check {check} "))
+            command.starts_with(&format!(
+                "rackqual run --simulate --seed 1 --gpu gpu0 --check {check} "
+            ))
         );
         let settings = command.split(" --set ").skip(1);
         let again = settings.fold(rehearse(check).fault(fault), |run, it| run.set(it)).run();
