@@ -3,13 +3,14 @@ use std::io::Read;
 
 use crate::support::*;
 
-fn unpack(site: &Site, name: &str) -> BTreeMap<String, String> {
+/// By path below the archive's one folder.
+pub fn unpack(site: &Site, name: &str) -> BTreeMap<String, String> {
     let file = std::fs::File::open(site.path(name)).unwrap();
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(file));
     let read = |entry: std::io::Result<tar::Entry<_>>| {
         let (mut entry, mut contents) = (entry.unwrap(), String::new());
         entry.read_to_string(&mut contents).unwrap();
-        (entry.path().unwrap().file_name().unwrap().to_str().unwrap().to_owned(), contents)
+        (entry.path().unwrap().to_str().unwrap().split_once('/').unwrap().1.to_owned(), contents)
     };
     archive.entries().unwrap().map(read).collect()
 }

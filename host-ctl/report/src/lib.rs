@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod acceptance;
 pub mod bundle;
 pub mod checksum;
 mod csv;

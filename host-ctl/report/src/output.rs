@@ -16,7 +16,7 @@ use crate::{Look, Report, csv, html, junit, ocp, prometheus, render_text};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-type Out<'a> = BufWriter<&'a mut dyn Write>;
+pub type Out<'a> = BufWriter<&'a mut dyn Write>;
 
 /// For output that is no report on nodes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -55,17 +55,7 @@ pub struct Presentation {
 impl Presentation {
     /// Delivers the report and gives the exit status.
     pub fn present(&self, report: &Report) -> u8 {
-        let write = |out: &mut Out| self.write(report, out);
-        let delivered = match self.file() {
-            None => deliver(write),
-            Some(path) => replace(path, write).map_or_else(
-                |error| {
-                    note(format_args!("rackqual: cannot write {}: {error:#}", path.display()));
-                    Verdict::Inconclusive
-                },
-                |()| Verdict::Pass,
-            ),
-        };
+        let delivered = deliver_to(self.file(), |out| self.write(report, out));
         report.verdict.max(delivered).exit_status()
     }
 
@@ -113,6 +103,16 @@ impl Presentation {
             ReportFormat::Csv => csv::write(report, out),
         }
     }
+}
+
+/// Writes to the file, or else to standard output. Output that was lost is inconclusive.
+pub fn deliver_to(file: Option<&Path>, write: impl FnOnce(&mut Out) -> io::Result<()>) -> Verdict {
+    let Some(path) = file.filter(|path| *path != Path::new("-")) else { return deliver(write) };
+    let lost = |error| {
+        note(format_args!("rackqual: cannot write {}: {error:#}", path.display()));
+        Verdict::Inconclusive
+    };
+    replace(path, write).map_or_else(lost, |()| Verdict::Pass)
 }
 
 /// Gives the file that a link leads to. It is asked before a run too, so that none is wasted.

@@ -1,5 +1,6 @@
 //! The command line. Each command gives its exit status, or an error if it was used wrongly.
 
+mod acceptance;
 mod agent;
 mod bandwidth;
 mod baseline;
@@ -47,6 +48,8 @@ pub enum Command {
     List(list::Arguments),
     /// Judge saved journals afresh
     Report(report::Arguments),
+    /// Write a fleet's acceptance record, as a page to print and sign
+    Acceptance(acceptance::Arguments),
     /// Clear what stands against a part, on the record
     Waive(waive::Arguments),
     /// Test many nodes, and read host lists
@@ -58,7 +61,7 @@ pub enum Command {
     Baseline(baseline::Arguments),
     /// Plant faults on a GPU, and show that the checks catch and locate each
     Selftest(selftest::Arguments),
-    /// Pack a journal's evidence into one archive for an RMA
+    /// Pack a node's evidence into one archive for an RMA
     Bundle(bundle::Arguments),
     /// Make a journal from another tool's saved output, and judge it
     #[command(subcommand)]
@@ -108,6 +111,7 @@ impl Command {
             Self::Bandwidth(arguments) => bandwidth::execute(&arguments),
             Self::List(arguments) => Ok(list::execute(&arguments)),
             Self::Report(arguments) => report::execute(&arguments),
+            Self::Acceptance(arguments) => acceptance::execute(&arguments),
             Self::Waive(arguments) => waive::execute(&arguments),
             Self::Fleet(command) => fleet::execute(command),
             Self::Plan(arguments) => plan::execute(&arguments),

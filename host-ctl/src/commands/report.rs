@@ -8,12 +8,21 @@ use rackqual_fleet::Roster;
 use rackqual_model::baseline::Baseline;
 use rackqual_model::output::note;
 use rackqual_model::plan::{Setting, Terms};
+use rackqual_report::Report;
 pub use rackqual_report::fleet::journals;
-use rackqual_report::fleet::{Gather, gather, unread};
+use rackqual_report::fleet::{Gather, Keep, gather, unread};
 use rackqual_report::output::Presentation;
 
 #[derive(Args)]
 pub struct Arguments {
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    presentation: Presentation,
+}
+
+#[derive(Args)]
+pub struct Sources {
     /// Journals, or folders to search for them
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
@@ -22,8 +31,6 @@ pub struct Arguments {
     /// The nodes to expect and their racks, in place of those that `fleet run` left in the folder
     #[arg(long, value_name = "FILE")]
     inventory: Option<PathBuf>,
-    #[command(flatten)]
-    presentation: Presentation,
 }
 
 /// What journals are judged by, besides their own plans.
@@ -47,15 +54,23 @@ impl Criteria {
     }
 }
 
-pub fn execute(arguments: &Arguments) -> Result<u8> {
-    let Arguments { paths, criteria, inventory, presentation } = arguments;
-    let options = Gather {
-        roster: inventory.as_deref().map(Roster::from_inventory).transpose()?,
-        keep: presentation.needs(),
-        ..criteria.read()?
-    };
-    // Freeing a large fleet piece by piece would only hold up the exit.
-    let report = ManuallyDrop::new(gather(paths, &options)?);
+impl Sources {
+    pub fn gather(&self, keep: Keep) -> Result<ManuallyDrop<Report>> {
+        let roster = self.inventory.as_deref().map(Roster::from_inventory).transpose()?;
+        let options = Gather { roster, keep, ..self.criteria.read()? };
+        // Freeing a large fleet piece by piece would only hold up the exit.
+        gather(&self.paths, &options).map(ManuallyDrop::new)
+    }
+
+    /// Those besides the journals.
+    pub fn other_files(&self) -> impl Iterator<Item = &Path> {
+        let files = [&self.criteria.limits, &self.criteria.baseline, &self.inventory];
+        files.into_iter().filter_map(|file| file.as_deref())
+    }
+}
+
+pub fn execute(Arguments { sources, presentation }: &Arguments) -> Result<u8> {
+    let report = sources.gather(presentation.needs())?;
     let damaged = report.fleet.iter().flat_map(|fleet| &fleet.damaged);
     let others = report.fleet.iter().map(|fleet| &fleet.unread).filter(|files| !files.is_empty());
     let lines = damaged

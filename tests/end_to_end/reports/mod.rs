@@ -1,11 +1,16 @@
 //! Reports on a fleet, and the formats for pages and programs.
 
+mod acceptance;
+mod browser;
 mod files;
 mod fleet;
 mod formats;
 mod history;
 mod outliers;
 mod page;
+mod page_parts;
+mod page_use;
+mod rma;
 mod slow_fleets;
 mod standing;
 mod waivers;

@@ -1,61 +1,20 @@
 //! The HTML report, as a file and in Chromium.
 
-use std::process::Command;
-
+use super::browser::Browser;
 use super::*;
 
 /// Opens all that is folded, and makes each choice in turn.
-const USE_EVERY_CONTROL: &str = r#"<script>
-const use = () => {
-  document.querySelectorAll("summary").forEach((summary) => summary.parentNode.open || summary.click());
-  for (const option of document.querySelectorAll("option")) {
-    option.selected = true;
-    option.parentNode.dispatchEvent(new Event("change"));
-  }
-};
-new MutationObserver(use).observe(document.querySelector("main"), { childList: true });
-use();
-</script>"#;
+const USE_EVERY_CONTROL: &str = r#"
+document.querySelectorAll("summary").forEach((summary) => summary.parentNode.open || summary.click());
+for (const option of document.querySelectorAll("option")) {
+  option.selected = true;
+  option.parentNode.dispatchEvent(new Event("change"));
+}"#;
 
-/// What the page's script drew, with nothing to be reached but the file.
-struct Drawn(String);
-
-impl Drawn {
-    fn open(site: &Site, fragment: &str) -> Self {
-        let output = Command::new("chromium")
-            .args(["--headless", "--disable-gpu", "--enable-logging=stderr"])
-            .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
-            .args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"])
-            .args(["--virtual-time-budget=60000", "--dump-dom"])
-            .arg(format!("--user-data-dir={}", site.path("chromium").display()))
-            .arg(format!("file://{}{fragment}", site.path("page.html").display()))
-            .output()
-            .unwrap();
-        let Finished { stdout, stderr, .. } = output.into();
-        assert!(!stderr.contains("CONSOLE"), "{stderr}");
-        let main = stdout.split_once("<main data-drawn").and_then(|it| it.1.split_once("</main>"));
-        Self(main.expect("the page was not drawn").0.into())
-    }
-
-    /// Follows the first link whose tag or text holds `words`.
-    fn follow(&self, site: &Site, words: &str) -> Self {
-        let mut links = self.0.split("<a ").skip(1).filter_map(|rest| rest.split("</a>").next());
-        let link = links.find(|link| link.contains(words)).expect(words);
-        let address = link.split_once("href=\"").unwrap().1.split('"').next().unwrap();
-        Self::open(site, &address.replace("&amp;", "&"))
-    }
-
-    #[track_caller]
-    fn shows(&self, words: &[&str]) -> &Self {
-        words
-            .iter()
-            .for_each(|words| assert!(self.0.contains(words), "no `{words}` in {}", self.0));
-        self
-    }
-
-    fn count(&self, words: &str) -> usize {
-        self.0.matches(words).count()
-    }
+fn use_every_control(browser: &mut Browser) -> &mut Browser {
+    browser.eval(USE_EVERY_CONTROL);
+    browser
+        .wait_for("[...document.querySelectorAll('details')].every((it) => it.children.length > 1)")
 }
 
 #[test]
@@ -75,21 +34,31 @@ fn the_file_holds_all_it_needs_and_no_markup_of_a_users() {
 fn in_chromium_hostile_names_stay_text_and_every_kind_of_node_opens() {
     let site = awkward_fleet();
     site.call("report fleet --inventory hosts.csv --format html --output page.html");
-    let fleet = Drawn::open(&site, "");
-    fleet.shows(&[
+    let page = &mut Browser::start(&site);
+    page.open("").shows(&[
         "<h1>FAIL: ",
         "of 13 nodes did not pass<span class=\"tag simulated\">",
         "&lt;r1&gt;",
     ]);
-    fleet.shows(&["'&lt;script&gt;','=1+1','a;b'", "stray.jsonl:1: not a rackqual journal"]);
-    assert_eq!(fleet.count("<a class=\"cell "), 13);
-    let node = fleet.follow(&site, "#node=%3Cscript%3E\"");
-    node.shows(&["<h1>FAIL: &lt;script&gt;<span class=\"tag simulated\">", "&lt;/script&gt;=2"]);
-    fleet.follow(&site, "#node=%3Cimg").shows(&["<h1>PASS: &lt;img src=x onerror=alert(1)&gt;<"]);
-    fleet.follow(&site, "cell unheard").shows(&["NEVER HEARD FROM: lost"]);
-    fleet.follow(&site, "#node=cut").shows(&["INCONCLUSIVE: cut", "not-finished"]);
-    let burn_in = fleet.follow(&site, "#node=burn-in");
-    burn_in.shows(&["<h2>Burn-in</h2>", "<b>Temperature</b>", "<polyline class=\"course\""]);
+    page.shows(&["stray.jsonl:1: not a rackqual journal"]);
+    assert!(page.texts("code").concat().contains("'<script>','=1+1','a;b'"));
+    assert_eq!(page.count("a.cell"), 13);
+    page.follow("#node=%3Cscript%3E\"");
+    page.shows(&["<h1>FAIL: &lt;script&gt;<span class=\"tag simulated\">", "&lt;/script&gt;=2"]);
+    page.back().follow("#node=%3Cimg").shows(&["<h1>PASS: &lt;img src=x onerror=alert(1)&gt;<"]);
+    page.back().follow("cell unheard").shows(&["NEVER HEARD FROM: lost"]);
+    page.follow("#rack=").shows(&["<h1>INCONCLUSIVE: Rack =r2"]);
+    page.open("#node=cut").shows(&["INCONCLUSIVE: cut", "not-finished"]);
+    page.open("#node=burn-in").shows(&[
+        "<h2>Burn-in</h2>",
+        "<b>Temperature</b>",
+        "class=\"course\"",
+    ]);
+    for address in
+        ["#node=__proto__&device=constructor", "#node=cut&run=x", "#node=cut&run=-1", "#rack=%"]
+    {
+        assert_eq!(page.open(address).count("h1"), 1);
+    }
 }
 
 #[test]
@@ -102,26 +71,39 @@ fn in_chromium_links_lead_from_the_fleet_to_the_part() {
     Journal::simulated(&format!("--profile quick --seed 2 --fault {faults}")).save(&site, "n1");
     site.call("report fleet --format html --output page.html");
 
-    let fleet = Drawn::open(&site, "");
-    fleet.shows(&[
+    let page = &mut Browser::start(&site);
+    page.open("").shows(&[
         "1 of 4 nodes did not pass",
         "class=\"fleet-limit\"",
         "class=\"limit\"",
         "n[2-4]",
     ]);
-    let node = fleet.follow(&site, "cell fail");
-    node.shows(&[
+    // No line crosses a label, and each dot has its name beneath it.
+    assert_eq!(page.count(".distribution svg text"), 2 * page.count(".distribution"));
+    assert!(page.texts(".named a").contains(&"n1 gpu3".into()));
+    use_every_control(page).shows(&["What was seen", "<h3>gpu.latency</h3>"]);
+
+    page.follow("cell fail").shows(&[
         "<h1>FAIL: n1",
         "Peer matrix",
         "<h2>SMs</h2>",
         "DPA execution units",
-        "Under load",
     ]);
-    assert_eq!(node.count("<td class=\"blamed\""), 2);
-    node.shows(&["class=\"blamed\" title=\"dpu0/eu", "class=\"blamed\" title=\"gpu6/sm"]);
-    node.follow(&site, ">gpu0").shows(&["<h1>PASS: gpu0 of n1"]);
-    let part = fleet.follow(&site, "<title>n1 gpu3: ");
-    part.shows(&[
+    assert_eq!(page.count("td.blamed"), 2);
+    // Its load was one sample long.
+    assert_eq!(page.count(".timeline"), 0);
+    use_every_control(page).shows(&["Mean of a dependent load from a peer", "memory_covered"]);
+    page.follow(">gpu0").shows(&["<h1>PASS: gpu0 of n1"]);
+    assert!(page.texts("td").iter().all(|cell| !["-0.0%", "+0.0%"].contains(&&**cell)));
+    for address in
+        ["", "#node=n2", "#node=n1&device=gpu6", "#node=n2&device=rail0", "#node=n2&device=node"]
+    {
+        let rest = page
+            .open(address)
+            .each("section", "it.textContent.replace(it.querySelector('h2')?.textContent, '')");
+        assert!(!rest.contains(&String::new()), "an empty card in {address}");
+    }
+    page.open("").follow("<title>n1 gpu3: ").shows(&[
         "<h1>FAIL: gpu3 of n1",
         "serial SIM",
         "outlier on",
@@ -129,18 +111,9 @@ fn in_chromium_links_lead_from_the_fleet_to_the_part() {
         "Fleet median",
     ]);
 
-    let page = fs::read_to_string(site.path("page.html")).unwrap();
-    site.write("page.html", page.replace("Content-Security-Policy", "none") + USE_EVERY_CONTROL);
-    Drawn::open(&site, "").shows(&["What was seen", "<h3>gpu.latency</h3>"]);
-    Drawn::open(&site, "#node=n1")
-        .shows(&["Mean of a dependent load from a peer", "memory_covered"]);
-
     site.call("report fleet/n2.jsonl --format html --output page.html");
-    let alone = Drawn::open(&site, "");
-    alone
-        .shows(&["<h1>PASS: n2<span class=\"tag simulated\">"])
-        .follow(&site, ">dpu0")
-        .shows(&["dpa_byte_copy"]);
+    page.open("").shows(&["<h1>PASS: n2<span class=\"tag simulated\">"]);
+    page.follow(">dpu0").shows(&["dpa_byte_copy"]);
 }
 
 #[test]
@@ -150,13 +123,20 @@ fn in_chromium_the_map_of_rails_and_the_cables_lead_to_the_port() {
     site.call("run --simulate --profile passive --node n35 --out fleet");
     let faults = "--fault n35:cable-degraded@rail1 --fault uplink-degraded@leaf2";
     site.call(&format!("fleet fabric n[1-40] --simulate --seed 1 --profile quick --out fleet {faults} --format html --output page.html"));
-    let fleet = Drawn::open(&site, "");
-    fleet.shows(&["Nodes by rails", "n33 to n40", "<h2>Cables</h2>", ">leaf9<", ">uplinks<"]);
-    assert_eq!([fleet.count("class=\"column\""), fleet.count("<a class=\"cell beyond")], [40, 32]);
-    fleet.follow(&site, "title=\"rail1 of n35").shows(&[
+    let page = &mut Browser::start(&site);
+    page.open("").shows(&[
+        "Nodes by rails",
+        "n33 to n40",
+        "<h2>Cables</h2>",
+        ">leaf9<",
+        ">uplinks<",
+    ]);
+    assert_eq!([page.count(".column"), page.count("a.cell.beyond")], [40, 32]);
+    page.follow("title=\"rail1 of n35").shows(&[
         "<h1>FAIL: rail1 of n35",
         "leaf9 port 3",
         "rail_send_rate",
         "nic.health",
     ]);
+    assert_eq!(page.open("#node=n1").texts(".kinds .blamed"), ["leaf2"]);
 }

@@ -8,6 +8,7 @@ mod hooks;
 mod hosts;
 mod image;
 mod kubernetes;
+mod ledger;
 mod manual;
 mod slurm;
 mod slurm_burn_in;

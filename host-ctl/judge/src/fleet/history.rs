@@ -45,6 +45,7 @@ pub struct Sighting {
     pub serial: String,
     pub verdict: Verdict,
     pub codes: BTreeSet<Code>,
+    pub journal: String,
 }
 
 #[derive(Serialize)]
@@ -97,6 +98,7 @@ impl<'a> Seen<'a> {
                 (false, false) => Verdict::Inconclusive,
             },
             codes: self.faults().map(|fault| fault.finding.code).collect(),
+            journal: self.run.path.to_string_lossy().into(),
         }
     }
 }

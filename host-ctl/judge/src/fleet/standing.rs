@@ -19,6 +19,7 @@ pub struct Open {
     pub run: RunId,
     /// As its own run named it.
     pub part: String,
+    pub check: &'static str,
     pub code: Code,
     pub serial: Option<String>,
     /// As the node's report names it.
@@ -31,9 +32,9 @@ pub struct Open {
 type Standing<'a> = (Concern<'a>, Finding);
 
 /// Gives each node's current run, with all that stands against the node and all that was waived.
-/// `nodes` has each node's runs, the newest first.
-pub fn settle(nodes: Vec<Vec<Run>>, as_thorough: AsThorough) -> Vec<(Run, Vec<Open>)> {
-    let corrupting = corrupting_parts(&nodes);
+/// `nodes` has each node's runs, the newest first, and is left with the earlier ones.
+pub fn settle(nodes: &mut [Vec<Run>], as_thorough: AsThorough) -> Vec<(Run, Vec<Open>)> {
+    let corrupting = corrupting_parts(nodes);
     let of_node = |runs: &Vec<Run>| {
         let alike = runs.iter().filter(|run| run.node.simulated == runs[0].node.simulated);
         let runs: Vec<&Run> = alike.collect();
@@ -46,13 +47,18 @@ pub fn settle(nodes: Vec<Vec<Run>>, as_thorough: AsThorough) -> Vec<(Run, Vec<Op
         (findings, waivers::findings(&runs, &waived), standing.iter().map(open).collect())
     };
     let outcomes: Vec<_> = nodes.iter().map(of_node).collect();
-    let current = nodes.into_iter().filter_map(|runs| runs.into_iter().next());
+    let current = nodes.iter_mut().map(|runs| runs.remove(0));
     let amend = |(mut run, (findings, waived, open)): (Run, (Vec<Finding>, _, _))| {
         waivers::show(&mut run, waived);
         findings.into_iter().for_each(|finding| run.add(finding));
         (run, open)
     };
     current.zip(outcomes).map(amend).collect()
+}
+
+/// Whether it has a failure that no person has waived.
+pub fn has_failed(run: &Run) -> bool {
+    Concern::all(run).any(|concern| concern.is_failure() && !concern.is_waived())
 }
 
 fn of_its_own_runs<'a>(runs: &[&'a Run], as_thorough: AsThorough) -> Vec<Standing<'a>> {
@@ -187,6 +193,7 @@ fn open((concern, now): &Standing) -> Open {
         journal: concern.run.path.clone(),
         run: RunId::of(&concern.run.node),
         part: concern.finding.device.clone(),
+        check: concern.result().check,
         code: concern.finding.code,
         serial: number_of(*concern).map(Into::into),
         part_now: now.device.clone(),

@@ -246,7 +246,9 @@ impl History {
         if let Some(metric) = observation.get(&METRIC) {
             job.metrics.push(metric.clone());
         } else if let Some(samples) = observation.get(&SAMPLES) {
-            self.timelines.entry((job.check.id, job.device.clone())).or_default().add(samples);
+            let (key, start, end) =
+                ((job.check.id, job.device.clone()), self.clock(0.0), self.clock(at));
+            self.timelines.entry(key).or_insert(Timeline::since(start)).add(samples, end);
         } else if let Some(&now) = observation.get(&CONDITIONS) {
             let key = (job.check.id, job.device.clone());
             let (attempt, worst) = self.conditions.entry(key).or_default();
@@ -313,6 +315,14 @@ impl History {
                 && job.attempt == attempt
                 && job.work.name() == work.name()
         })
+    }
+
+    /// The seconds since 1970 at a moment of the journal, whose own clock stands still while the run does.
+    pub fn clock(&self, at: f64) -> Option<f64> {
+        let resumed = self.resumptions.iter().rfind(|resumption| resumption.at <= at);
+        let (since, began) = resumed.map_or((0.0, &self.header.started), |it| (it.at, &it.time));
+        let began = humantime::parse_rfc3339(began).ok()?.duration_since(std::time::UNIX_EPOCH);
+        Some(began.ok()?.as_secs_f64() + at - since)
     }
 
     pub fn checks_on(&self, subject: Subject) -> impl Iterator<Item = &'static Spec> {

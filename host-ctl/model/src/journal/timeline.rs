@@ -17,6 +17,8 @@ pub struct Point {
     pub celsius: Option<f64>,
     pub watts: Option<f64>,
     pub hertz: Option<f64>,
+    /// The middle of those seconds, in seconds since 1970.
+    pub time: Option<f64>,
 }
 
 impl Point {
@@ -30,6 +32,7 @@ impl Point {
             celsius: known(self.celsius, other.celsius),
             watts: known(self.watts, other.watts),
             hertz: known(self.hertz, other.hertz),
+            time: known(self.time, other.time),
         }
     }
 }
@@ -75,10 +78,23 @@ pub struct Timeline {
     pub watts_limit: Option<u16>,
     /// Samples with the clocks lowered by heat, and by the board. `None` if no reasons were read.
     pub slowed: Option<[u64; 2]>,
+    /// That of its last sample, in seconds since 1970.
+    end: Option<f64>,
 }
 
 impl Timeline {
-    pub fn add(&mut self, samples: &Samples) {
+    /// No sample is from before `start`.
+    pub fn since(start: Option<f64>) -> Self {
+        Self { end: start, ..Self::default() }
+    }
+
+    /// The last of them ended at `end`, in seconds since 1970.
+    pub fn add(&mut self, samples: &Samples, end: Option<f64>) {
+        let length = |milliseconds| f64::from(Ord::max(milliseconds, 1)) / 1e3;
+        let mut to_go: f64 = samples.samples.iter().map(|sample| length(sample.0)).sum();
+        // A simulated load takes less time than it stands for, and its samples must stay in order.
+        let passed = end.zip(std::mem::replace(&mut self.end, end)).map(|(end, last)| end - last);
+        let pace = passed.map_or(1.0, |passed| (passed / to_go).clamp(0.0, 1.0));
         self.watts_limit = samples.watts_limit.or(self.watts_limit);
         self.has_wgmma |= samples.load == Load::PeakBf16;
         for &Sample(milliseconds, gigaflops, vitals @ Vitals(celsius, watts, megahertz, reasons)) in
@@ -98,8 +114,11 @@ impl Timeline {
             if !is_held && is_steady {
                 self.free_megahertz = self.free_megahertz.max(megahertz);
             }
+            let seconds = length(milliseconds);
+            to_go -= seconds;
             let point = Point {
-                seconds: f64::from(milliseconds.max(1)) / 1e3,
+                seconds,
+                time: end.map(|end| end - (to_go + seconds / 2.0) * pace),
                 flops: f64::from(gigaflops) * 1e9,
                 celsius: celsius.map(Into::into),
                 watts: watts.map(Into::into),
@@ -135,6 +154,7 @@ mod tests {
                 celsius: None,
                 watts: Some(700.0),
                 hertz: None,
+                time: None,
             });
         }
         assert!(course.points.len() <= MOST_POINTS);

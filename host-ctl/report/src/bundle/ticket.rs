@@ -1,27 +1,27 @@
 //! The page to paste into a ticket: plain text, with what is at fault first.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use rackqual_checks::catalogue;
 use rackqual_model::catalogue::Role;
 use rackqual_model::codes::Effect;
 use rackqual_model::journal::{History, JobHistory};
 use rackqual_model::output::printable;
-use rackqual_model::results::{CheckResult, Finding, Layer};
+use rackqual_model::results::{CheckResult, Finding, Layer, NodeReport};
 
 use crate::traffic::describe_rail;
 use crate::{Report, faults};
 
 const UNKNOWN: &str = "unknown";
 
-pub fn page(history: &History, report: &Report) -> String {
-    let (header, results) = (&history.header, &report.results[0]);
-    let mark = if report.simulated { " (SIMULATED: no real hardware was tested)" } else { "" };
-    let mut lines = vec![format!(
-        "Node {}: {}{mark}",
-        header.node,
-        format!("{:?}", report.verdict).to_uppercase()
-    )];
+pub fn heading(node: &NodeReport) -> String {
+    let mark = if node.simulated { " (SIMULATED: no real hardware was tested)" } else { "" };
+    format!("Node {}: {}{mark}", node.name, node.verdict.name().to_uppercase())
+}
+
+/// A line that starts a paragraph starts with a line break.
+pub fn of_run(history: &History, report: &Report) -> Vec<String> {
+    let (header, results, mut lines) = (&history.header, &report.results[0], Vec::new());
     let mut suspects: Vec<&str> = Vec::new();
     for (finding, parts) in
         faults(results).into_iter().filter(|(finding, _)| finding.code.effect() > Effect::Info)
@@ -140,9 +140,16 @@ pub fn page(history: &History, report: &Report) -> String {
                 .map(|(name, [before, after])| format!("  {device} {name}: {before} to {after}")),
         );
     }
+    lines
+}
 
+pub fn page(heading: &str, rack: Option<&str>, body: &[String]) -> String {
+    let mut lines = vec![heading.to_owned()];
+    lines.extend(rack.map(|rack| format!("Rack {rack}")));
+    lines.extend(body.iter().cloned());
     lines.push("\nTo add by hand".into());
-    lines.push("  Rack and slot; what was tried (reset, power cycle, reseat, swap), and whether the fault followed the part.".into());
+    let place = if rack.is_some() { "Its slot in the rack" } else { "Rack and slot" };
+    lines.push(format!("  {place}; what was tried (reset, power cycle, reseat, swap), and whether the fault followed the part."));
     lines.push(
         "  For a GPU, NVIDIA also asks for its Field Diagnostics log and nvidia-bug-report.log.gz."
             .into(),
@@ -167,13 +174,8 @@ fn time_of(history: &History, result: &CheckResult) -> String {
         .find(|job| job.saw_a_fault())
         .or(jobs().next_back())
         .map_or(history.seconds, |job: &JobHistory| job.at);
-    let resumed = history.resumptions.iter().rfind(|resumption| resumption.at <= at);
-    let (since, began) = resumed
-        .map_or((0.0, &history.header.started), |resumption| (resumption.at, &resumption.time));
-    let later = Duration::try_from_secs_f64((at - since).ceil())
-        .ok()
-        .filter(|later| later.as_secs() < 1 << 30);
-    let time = humantime::parse_rfc3339(began).ok().zip(later).map(|(began, later)| began + later);
+    let since_1970 = history.clock(at).and_then(|it| Duration::try_from_secs_f64(it.ceil()).ok());
+    let time = since_1970.and_then(|since| UNIX_EPOCH.checked_add(since));
     let mut text = String::new();
     let known = time.is_some_and(|time| {
         std::fmt::write(&mut text, format_args!("{}", humantime::format_rfc3339_seconds(time)))

@@ -146,6 +146,7 @@ pub fn skips(current: &[Run]) -> Vec<Skip> {
 #[derive(Serialize)]
 pub struct Rack {
     pub rack: String,
+    pub hosts: String,
     #[serde(flatten)]
     pub tally: Tally,
     /// Why its nodes failed, each code with its count of nodes.
@@ -164,6 +165,7 @@ pub fn racks(current: &[Run], unheard: &[String], rack_of: &HashMap<String, Stri
     }
     let rack = |(rack, (runs, unheard)): (&String, (Vec<&Run>, Vec<String>))| Rack {
         rack: rack.clone(),
+        hosts: fold(runs.iter().map(|run| &run.node.name).chain(&unheard).map(String::as_str)),
         tally: Tally::of(&runs, &unheard),
         codes: codes(&runs),
     };

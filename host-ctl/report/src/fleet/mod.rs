@@ -18,7 +18,7 @@ pub use cables::{Cable, NearEnd};
 pub use distributions::PeerGroup;
 use files::Found;
 pub use files::{journals, own_journals};
-pub use groups::{Cause, Firmware, Rack, Skip, Tally};
+pub use groups::{Cause, Firmware, Hosts, Rack, Skip, Tally};
 use rackqual_checks::rulebook;
 use rackqual_fleet::{Expected, Roster};
 use rackqual_judge::fleet::history::{self, PartHistory};
@@ -59,12 +59,16 @@ pub enum Keep {
     /// The metrics only as the HTML page packs them.
     Page,
     Findings,
+    /// The findings, and the plan of every run.
+    Record,
 }
 
 #[derive(Serialize)]
 pub struct Fleet {
     #[serde(flatten)]
     pub tally: Tally,
+    /// Those that pass now, and failed an earlier run.
+    pub repaired: Hosts,
     /// Expected, and with no journal.
     pub unheard: Vec<String>,
     pub damaged: Vec<Damage>,
@@ -85,6 +89,9 @@ pub struct Fleet {
     /// One for each of the report's nodes.
     #[serde(skip)]
     pub extras: Vec<Extra>,
+    /// Under `Keep::Record`.
+    #[serde(skip)]
+    pub sources: Vec<Source>,
 }
 
 /// What a fleet knows of a node besides its results.
@@ -94,12 +101,33 @@ pub struct Extra {
     pub peer_group: Option<usize>,
     /// Under `Keep::Page`.
     pub page: Option<String>,
+    /// That of a test of the fabric, if the node has a run of its own too.
+    pub fabric_journal: Option<PathBuf>,
     /// The same of a test of the fabric, if the node has a run of its own too.
     pub fabric_page: Option<String>,
     /// Every finding that keeps it from a pass, with the run that it comes from.
     pub open: Vec<Open>,
     /// Why its date cannot be right.
     pub doubt: Option<&'static str>,
+    /// Its other runs, the newest first.
+    pub earlier: Vec<Earlier>,
+    pub is_repaired: bool,
+}
+
+pub struct Earlier {
+    pub run: Run,
+    /// Under `Keep::Page`.
+    pub page: Option<String>,
+}
+
+/// A journal that was read, and what its run was asked to do.
+pub struct Source {
+    pub journal: PathBuf,
+    pub node: String,
+    pub program: String,
+    pub started: String,
+    pub simulated: bool,
+    pub terms: Terms,
 }
 
 #[derive(Serialize)]
@@ -115,7 +143,7 @@ pub fn gather(paths: &[PathBuf], options: &Gather) -> Result<Report> {
     let roster = options.roster.clone().map_or_else(|| rosters(paths), |given| Ok(Some(given)))?;
     let found = files::find(paths, roster.is_some())?;
     // The one journal that is left of a test of the fabric must not speak for all.
-    let is_whole = !found.has_fabric_roster;
+    let is_whole = !found.has_fabric_roster && options.keep != Keep::Record;
     if let ([only], [], None, true) = (&found.journals[..], &found.refused[..], &roster, is_whole) {
         if !found.others.is_empty() {
             note(format_args!("rackqual: {}", unread(&found.others, false)));
@@ -186,7 +214,9 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
         .into_iter()
         .partition(|run| fabric::is_of_the_fabric(&run.terms, run.node.imported.as_deref()));
     scans.retain(|_| !options.without_fabric);
-    let (mut nodes, scans) = (by_node(runs), by_node(scans));
+    let (mut nodes, mut scans) = (by_node(runs), by_node(scans));
+    let all = nodes.iter().chain(&scans).flatten();
+    let sources = all.filter(|_| options.keep == Keep::Record).map(source).collect();
     let scanned = if found.has_fabric_roster { fabric::roster(&scans)? } else { Roster::default() };
 
     let norms = compare(&mut nodes);
@@ -199,8 +229,9 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
     // An inventory that is given for a test of the fabric alone asks for nothing else.
     let expects_runs = options.roster.is_none() || !nodes.is_empty();
     let expected = roster.names().filter(|_| expects_runs).collect();
-    let [own, scans] = [nodes, scans].map(|it| standing::settle(it, effort::is_as_thorough));
-    let joined = fabric::join(own, scans, &expected, &scanned.names().collect());
+    let [own, scanned_now] =
+        [&mut nodes, &mut scans].map(|it| standing::settle(it, effort::is_as_thorough));
+    let joined = fabric::join(own, scanned_now, &expected, &scanned.names().collect());
     let (mut current, rest): (Vec<Run>, Vec<_>) =
         joined.into_iter().map(|it| (it.run, (it.open, it.added))).unzip();
     builds::compare(&mut current);
@@ -209,7 +240,15 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
         roster.absorb(&scanned);
     }
     let (rack_of, unheard) = match_roster(&roster, &current);
+    let mut earlier: HashMap<String, Vec<Earlier>> = HashMap::new();
+    for run in nodes.into_iter().chain(scans).flatten() {
+        let page = pages.remove(&run.path);
+        earlier.entry(run.node.name.clone()).or_default().push(Earlier { run, page });
+    }
+    let repaired = current.iter().filter(|run| is_repaired(run, earlier.get(&run.node.name)));
     let mut fleet = Fleet {
+        repaired: repaired.map(|run| &*run.node.name).collect(),
+        sources,
         tally: Tally::of(&current.iter().collect::<Vec<_>>(), &unheard),
         causes: groups::causes(&current),
         cables: cables::of(&current, &rack_of),
@@ -227,8 +266,14 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
     let mut judged = Vec::new();
     for (run, (open, added)) in current.into_iter().zip(rest) {
         let (peer_group, page) = (norms.group_of(&run), pages.remove(&run.path));
-        let fabric_page = added.and_then(|journal| pages.remove(&journal));
+        let fabric_page = added.as_ref().and_then(|journal| pages.remove(journal));
+        let is_repaired = is_repaired(&run, earlier.get(&run.node.name));
+        let mut earlier = earlier.remove(&run.node.name).unwrap_or_default();
+        earlier.sort_by(|a, b| b.run.time().cmp(&a.run.time()));
         fleet.extras.push(Extra {
+            earlier,
+            is_repaired,
+            fabric_journal: added,
             journal: run.path,
             peer_group,
             page,
@@ -244,6 +289,24 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
     }
     report.fleet = Some(fleet);
     Ok(report)
+}
+
+fn is_repaired(current: &Run, earlier: Option<&Vec<Earlier>>) -> bool {
+    let has_failed = |Earlier { run, .. }: &Earlier| {
+        run.node.simulated == current.node.simulated && standing::has_failed(run)
+    };
+    current.node.verdict == Verdict::Pass && earlier.into_iter().flatten().any(has_failed)
+}
+
+fn source(Run { path, node, terms, .. }: &Run) -> Source {
+    Source {
+        journal: path.clone(),
+        node: node.name.clone(),
+        program: node.program.clone(),
+        started: node.started.clone(),
+        simulated: node.simulated,
+        terms: terms.clone(),
+    }
 }
 
 fn rosters(paths: &[PathBuf]) -> Result<Option<Roster>> {

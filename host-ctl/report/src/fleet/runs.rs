@@ -30,9 +30,15 @@ use crate::html;
 
 pub fn open(path: &Path, options: &Gather) -> Result<History> {
     let mut history = read_journal(path)?;
-    history.header.plan.adopt_limits(&options.limits);
-    options.baseline.iter().for_each(|baseline| baseline.apply(&mut history));
+    options.apply_to(&mut history);
     Ok(history)
+}
+
+impl Gather {
+    pub(crate) fn apply_to(&self, history: &mut History) {
+        history.header.plan.adopt_limits(&self.limits);
+        self.baseline.iter().for_each(|baseline| baseline.apply(history));
+    }
 }
 
 fn run_of(history: &History, path: &Path) -> Run {

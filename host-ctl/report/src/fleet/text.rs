@@ -230,6 +230,7 @@ fn verdict(report: &Report, fleet: &Fleet, look: Look) -> Vec<String> {
     let lists = (passed.count > 0)
         .then_some(("passed", &*passed.hosts))
         .into_iter()
+        .chain((fleet.repaired.count > 0).then_some(("repaired", &*fleet.repaired.hosts)))
         .chain(host_lists(&fleet.tally))
         .chain(is_mixed.then_some(("simulated", &*fleet.tally.simulated.hosts)));
     let rows: Vec<_> = lists.map(|(word, hosts)| format!("{word}: {hosts}")).collect();

@@ -43,7 +43,7 @@ const STEPS = {
 /** @type {(value: ?number, unit: string) => string} */
 function show(value, unit) {
   if (value == null) return "";
-  if (unit === "ratio") return `${(value * 100).toFixed(1)}%`;
+  if (unit === "ratio") return `${(value * 100).toFixed(1).replace(/^-(?=0\.0$)/, "")}%`;
   const steps = STEPS[unit];
   if (!steps) return value.toLocaleString("en", { maximumFractionDigits: 0 });
   const [size, name] = steps.findLast(([size, , from]) => value >= (from ?? size)) ?? steps[0];
@@ -57,17 +57,37 @@ const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count =
 /** @type {(values: number[]) => number} */
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-/** The devices of `gpu0`, `gpu0/sm41` or `gpu2:gpu5`. @type {(part: string) => string[]} */
-const devicesOf = (part) => part.split(/[:/]/).filter((name) => /^(gpu|dpu|nic|rail)\d+$/.test(name));
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-/** @type {(node: string, device?: string) => string} */
-const address = (node, device) => "#" + new URLSearchParams(device ? { node, device } : { node });
+/** @type {(values: Array) => Array} */
+const distinct = (values) => [...new Set(values)];
 
-/** @type {(node: string) => Element} */
-const nodeLink = (node) => html("a", { href: address(node) }, node);
+/** @type {(items: Child[]) => Child} */
+const listed = (items) => items.map((item, index) => [index > 0 && ", ", item]);
 
-/** @type {(node: string, part: string) => Element} */
-const partLink = (node, part) => html("a", { href: address(node, devicesOf(part)[0]) }, part);
+/** @type {(finding: Object) => string} */
+const effectOf = ({ code }) => report.codes[code].effect;
+
+/** The devices of `gpu0`, `gpu0/sm41` or `gpu2:gpu5`. A PCI address has colons of its own. @type {(part: string) => string[]} */
+const devicesOf = (part) => (/^[a-z][^.]*$/i.test(part) ? part.split(":") : [part]).map((end) => end.split("/")[0]);
+
+/** `run` counts back from the node's newest. @type {(node: string, device?: string, run?: number) => string} */
+const address = (node, device, run) => "#" + new URLSearchParams({ node, ...(run && { run }), ...(device && { device }) });
+
+/** @type {(node: string, run?: number) => Element} */
+const nodeLink = (node, run) => html("a", { href: address(node, null, run) }, node);
+
+/** @type {(node: string, part: string, run?: number) => Element} */
+const partLink = (node, part, run) => html("a", { href: address(node, devicesOf(part)[0], run) }, part);
+
+/** @type {(rack: string) => Element} */
+const rackLink = (rack) => html("a", { href: "#" + new URLSearchParams({ rack }) }, rack);
+
+/** @type {(...steps: Child[]) => Child} */
+function crumbs(...steps) {
+  const trail = [fleet && html("a", { href: "#" }, "Fleet"), ...steps].filter(Boolean);
+  return trail.length > 1 && html("nav", {}, html("span", {}, trail.map((step, index) => [index > 0 && " › ", step])), fleet && finder());
+}
 
 /** @type {(word: string) => Element} */
 const tag = (word) => html("span", { class: `tag ${word}` }, word);
@@ -93,39 +113,28 @@ function table(headings, rows, attributes = {}) {
     rows.map((row) => html("tr", {}, row.map((cell, column) => html("td", kind(column), cell)))));
 }
 
-/** @type {(verdict: string, simulated: boolean, title: string, ...lines: Child[]) => Element} */
+/** With no verdict, it only gives the title. @type {(verdict: ?string, simulated: boolean, title: string, ...lines: Child[]) => Element} */
 function banner(verdict, simulated, title, ...lines) {
-  const word = verdict === "unheard" ? "NEVER HEARD FROM" : verdict.toUpperCase();
-  document.title = `${word}${simulated ? " (simulated)" : ""}: ${title}`;
-  return html("header", { class: verdict },
-    html("h1", {}, `${word}: ${title}`, simulated && tag("simulated")),
+  const word = verdict === "unheard" ? "NEVER HEARD FROM" : verdict?.toUpperCase();
+  const mark = simulated ? " (simulated)" : "";
+  document.title = word ? `${word}${mark}: ${title}` : title + mark;
+  return html("header", { class: verdict ?? "info" },
+    html("h1", {}, word ? `${word}: ${title}` : title, simulated && tag("simulated")),
     lines.map((line) => line && html("p", {}, line)));
 }
 
 /** @type {(hosts: string) => Child} */
 function hostList(hosts) {
-  const code = html("code", {}, hosts);
+  // A line that broke inside a number would show two other nodes.
+  const code = html("code", {}, hosts.split(/(?<=,)/).map((piece) => [html("span", {}, piece), html("wbr")]));
   const click = async (event) => {
     event.preventDefault();
     const button = event.currentTarget;
     getSelection().selectAllChildren(code);
-    await navigator.clipboard?.writeText(hosts).then(() => (button.textContent = "Copied"), () => {});
+    // A page that is served without TLS has only the older way.
+    const isCopied = document.execCommand("copy") || (await navigator.clipboard?.writeText(hosts).then(() => true, () => false));
+    document.querySelectorAll(".hosts button").forEach((other) => (other.textContent = "Copy"));
+    button.textContent = isCopied ? "Copied" : "Selected";
   };
   return hosts && html("span", { class: "hosts" }, html("button", { click }, "Copy"), code);
-}
-
-/** A list, and below it whatever `draw` makes of the chosen item. @type {(label: string, names: string[], first: number, draw: (index: number) => Child) => Child} */
-function chooser(label, names, first, draw) {
-  const pane = html("div", {}, draw(first));
-  const change = (event) => pane.replaceChildren(html("div", {}, draw(event.target.selectedIndex)));
-  const options = names.map((name, index) => html("option", { selected: index === first }, name));
-  return [html("div", { class: "row" }, html("h2", {}, label), html("select", { change, "aria-label": label }, options)), pane];
-}
-
-/** Its contents are made when it is first opened. @type {(attributes: Object, summary: Child, draw: () => Child) => Element} */
-function folded(attributes, summary, draw) {
-  const toggle = ({ currentTarget }) => {
-    if (currentTarget.children.length === 1) currentTarget.append(html("div", {}, draw()));
-  };
-  return html("details", { ...attributes, toggle }, html("summary", {}, summary));
 }

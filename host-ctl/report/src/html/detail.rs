@@ -1,8 +1,9 @@
 //! A node's figures, packed small. The page unpacks only the node that is being looked at.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Write;
 use std::sync::LazyLock;
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
@@ -21,6 +22,9 @@ const MOST_CELLS: usize = 4096;
 #[derive(Serialize)]
 struct Detail<'a> {
     about: Vec<(&'static str, String)>,
+    settings: Vec<(&'a str, &'a str)>,
+    /// What could not be known, and of which parts.
+    gaps: Vec<(String, BTreeSet<&'a str>)>,
     parts: Vec<Asset<'a>>,
     results: Vec<Outcome<'a>>,
 }
@@ -37,8 +41,8 @@ struct Outcome<'a> {
     missed: Vec<usize>,
     values: Vec<f32>,
     series: Vec<(usize, Series)>,
-    /// Seconds, FLOP/s, degrees, watts and hertz.
-    timeline: Vec<[Option<f32>; 5]>,
+    /// Seconds, FLOP/s, degrees, watts and hertz, and the seconds since the run's start.
+    timeline: Vec<[Option<f32>; 6]>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +64,7 @@ fn short(value: f64) -> f32 {
 fn series(metric: &JudgedMetric) -> Option<Series> {
     let series = metric.series.as_ref()?;
     let values = series.points.iter().map(|&(_, value)| value);
-    if ![Axis::SM, Axis::EU].contains(&series.by) {
+    if !matches!(series.by, Axis::Units(_)) {
         let places = series.points.iter().map(|&(at, _)| at).collect();
         return Some(Series::Points(places, values.map(short).collect()));
     }
@@ -74,7 +78,13 @@ fn series(metric: &JudgedMetric) -> Option<Series> {
     Some(Series::Shades(short(least), short(most), shades))
 }
 
-fn outcome(result: &CheckResult) -> Outcome<'_> {
+#[expect(clippy::cast_possible_truncation, reason = "a quarter of a second in 60 days will do")]
+fn since(start: SystemTime, time: f64) -> Option<f32> {
+    let seconds = time - start.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs_f64();
+    Some(((seconds * 100.0).round() / 100.0) as f32)
+}
+
+fn outcome(result: &CheckResult, start: Option<SystemTime>) -> Outcome<'_> {
     static PLACES: LazyLock<HashMap<(&str, &str), usize>> = LazyLock::new(|| {
         let each = catalogue()
             .checks
@@ -91,8 +101,17 @@ fn outcome(result: &CheckResult) -> Outcome<'_> {
     let limit =
         |metric: &&JudgedMetric| metric.limit.as_ref().map(|it| (short(it.value), it.layer));
     let point = |point: &Point| {
-        [Some(point.seconds), Some(point.flops), point.celsius, point.watts, point.hertz]
-            .map(|value| value.map(short))
+        let [seconds, flops, celsius, watts, hertz] =
+            [Some(point.seconds), Some(point.flops), point.celsius, point.watts, point.hertz]
+                .map(|value| value.map(short));
+        [
+            seconds,
+            flops,
+            celsius,
+            watts,
+            hertz,
+            start.zip(point.time).and_then(|it| since(it.0, it.1)),
+        ]
     };
     Outcome {
         check: result.check,
@@ -122,17 +141,24 @@ pub fn pack(node: &NodeReport, results: &[CheckResult]) -> String {
     };
     let driver = node.host.iter().filter_map(|host| host.driver_version.as_ref());
     about.extend(driver.map(|version| ("Driver", version.to_string())));
-    about.extend(
-        node.overrides.iter().map(|set| ("Override", format!("{} = {}", set.key, set.value))),
-    );
-    about.extend(node.unavailable.iter().map(|what| ("Unavailable", what.clone())));
-    let unknown = results.iter().filter_map(|it| Some((it.status.and(it.gap())?, &it.device)));
-    about.extend(unknown.map(|(gap, device)| ("Not covered", format!("On {device}, {gap}"))));
-    let mut results: Vec<Outcome> = results.iter().map(outcome).collect();
+    let settings = node.overrides.iter().map(|set| (&*set.key, &*set.value)).collect();
+    let mut gaps: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
+    gaps.extend(node.unavailable.iter().map(|what| (what.clone(), BTreeSet::new())));
+    for (gap, result) in results.iter().filter_map(|it| Some((it.status.and(it.gap())?, it))) {
+        gaps.entry(gap).or_default().insert(&result.device);
+    }
+    let start = node.start();
+    let mut results: Vec<Outcome> = results.iter().map(|it| outcome(it, start)).collect();
     results.sort_by_key(|result| {
         catalogue().checks.iter().position(|check| check.id == result.check).unwrap_or(usize::MAX)
     });
-    let detail = Detail { about, parts: node.assets().collect(), results };
+    let detail = Detail {
+        about,
+        settings,
+        gaps: gaps.into_iter().collect(),
+        parts: node.assets().collect(),
+        results,
+    };
     let squeeze = || {
         let mut zlib = ZlibEncoder::new(Vec::new(), Compression::new(2));
         zlib.write_all(&serde_json::to_vec(&detail)?)?;

@@ -1,5 +1,6 @@
 
 const NODES_IN_A_BLOCK = 32;
+const OWN_PART = /^(gpu|dpu|nic|rail)\d/;
 const RAIL_PIXELS = 10;
 const RAIL_KEY = [["pass", "pass"], ["warned", "a warning"], ["fail", "the port or its cable failed"],
   ["beyond", "its leaf or its path failed"], ["inconclusive", "inconclusive"], ["unheard", "no such rail, or not tested"]];
@@ -7,10 +8,10 @@ const RAIL_KEY = [["pass", "pass"], ["warned", "a warning"], ["fail", "the port 
 /** How one rail of a node stands, and why. @type {(node: Object, rail: string) => [string, string[]]} */
 function railState({ findings, statuses }, rail) {
   const own = findings.filter(({ parts }) => parts.some((part) => devicesOf(part).includes(rail)));
-  const has = (effect) => own.some(({ code }) => report.codes[code].effect === effect);
+  const has = (effect) => own.some((finding) => effectOf(finding) === effect);
   const was = (status) => statuses.some(([, device, its]) => device === rail && its === status);
   const state = has("fail") ? "fail" : was("fail") ? "beyond" : has("inconclusive") || was("error") ? "inconclusive" : has("warn") ? "warned" : "pass";
-  const beyond = findings.filter(({ parts }) => state === "beyond" && parts.every((part) => devicesOf(part).length === 0));
+  const beyond = findings.filter(({ parts }) => state === "beyond" && parts.every((part) => !OWN_PART.test(part)));
   return [state, [...own.map(({ code }) => code), ...beyond.map(({ code, parts }) => `${code} on ${parts.join(", ")}`)]];
 }
 
@@ -46,7 +47,7 @@ function railMap() {
 /** @type {() => Child} */
 function cables() {
   const row = ({ near_end: near, far_end: far, code, action }) => [
-    far?.switch, near ? far?.port : "uplinks", near?.rack, near && nodeLink(near.node), near && partLink(near.node, near.rail),
+    far?.switch, near ? far?.port : "uplinks", near?.rack && rackLink(near.rack), near && nodeLink(near.node), near && partLink(near.node, near.rail),
     near && `${near.device} port ${near.port}`, html("b", {}, code), action,
   ];
   const headings = ["Switch.", "Port.", "Rack.", "Node.", "Rail.", "Card.", "Fault.", "What to do"];

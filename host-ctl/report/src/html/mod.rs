@@ -3,7 +3,8 @@
 
 mod detail;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,24 +12,33 @@ pub use detail::pack;
 use rackqual_checks::catalogue;
 use rackqual_model::catalogue::Role;
 use rackqual_model::codes::Effect;
+use rackqual_model::metric::Axis;
 use rackqual_model::results::{CheckResult, NodeReport, Verdict};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
+use super::fleet::{Earlier, Extra};
 use super::text::simulated;
 use super::{Report, faults};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(
     include_str!("common.js"),
+    include_str!("view.js"),
+    include_str!("finder.js"),
     include_str!("charts.js"),
+    include_str!("timeline.js"),
     include_str!("fleet.js"),
+    include_str!("racks.js"),
     include_str!("fabric.js"),
+    include_str!("parts.js"),
+    include_str!("figures.js"),
     include_str!("node.js"),
     include_str!("start.js"),
 );
 /// Past this, the figures of the nodes that least need a look are left out.
 const MOST_BYTES: usize = 14_500_000;
+const MOST_EARLIER_RUNS: usize = 12;
 
 pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let hash = BASE64_STANDARD.encode(digest(&SHA256, SCRIPT.as_bytes()));
@@ -58,13 +68,14 @@ fn data(report: &Report) -> Value {
         .codes()
         .map(|code| (code.name(), json!({"effect": code.effect().name(), "action": code.action()})))
         .collect();
-    let burn_ins = catalogue().checks.iter().filter(|check| check.role == Role::BurnIn);
+    let burn_ins = catalogue().checks.iter().filter(|check| is_a_burn_in(check.id));
     let metrics = catalogue().checks.iter().flat_map(|check| &check.metrics).map(|metric| {
         json!({
             "name": metric.name,
             "unit": metric.unit,
             "meaning": metric.meaning,
             "axis": metric.axis,
+            "isByUnit": matches!(metric.axis, Some(Axis::Units(_))),
             "lowerIsBetter": metric.unit.lower_is_better(),
         })
     });
@@ -75,8 +86,7 @@ fn data(report: &Report) -> Value {
         .map(|(node, results)| summary(node, results))
         .collect();
     for (node, extra) in nodes.iter_mut().zip(report.fleet.iter().flat_map(|fleet| &fleet.extras)) {
-        node["journal"] = extra.journal.to_string_lossy().into();
-        node["group"] = extra.peer_group.into();
+        add_history(node, extra);
     }
     let racks = report.fleet.as_ref().map(|fleet| BTreeMap::from_iter(&fleet.rack_of));
     let mut data = json!({
@@ -107,32 +117,99 @@ fn summary(node: &NodeReport, results: &[CheckResult]) -> Value {
         "verdict": node.verdict,
         "simulated": node.simulated,
         "started": node.started,
+        "profile": node.profile,
+        "hasBurnIn": results.iter().any(|result| is_a_burn_in(result.check)),
         "rails": Value::from_iter(node.rails.iter().map(|rail| &*rail.name)),
         "findings": findings.collect::<Vec<_>>(),
         "statuses": failed.collect::<Vec<_>>(),
     })
 }
 
+fn is_a_burn_in(check: &str) -> bool {
+    catalogue().check(check).is_some_and(|check| check.role == Role::BurnIn)
+}
+
+fn add_history(node: &mut Value, extra: &Extra) {
+    node["journal"] = extra.journal.to_string_lossy().into();
+    node["group"] = extra.peer_group.into();
+    if let Some(journal) = &extra.fabric_journal {
+        node["fabricJournal"] = journal.to_string_lossy().into();
+    }
+    let is_current =
+        |journal| journal == &extra.journal || Some(journal) == extra.fabric_journal.as_ref();
+    let mut told = BTreeSet::new();
+    let standing = extra.open.iter().filter(|it| !is_current(&it.journal));
+    let standing = standing.filter(|it| told.insert((it.check, it.code, &it.part_now))).map(|it| {
+        let journal = it.journal.to_string_lossy();
+        json!({"check": it.check, "code": it.code, "part": it.part_now, "fails": it.fails, "journal": journal})
+    });
+    let standing = Vec::from_iter(standing);
+    if !standing.is_empty() {
+        node["standing"] = standing.into();
+    }
+    if !extra.earlier.is_empty() {
+        node["earlierCount"] = extra.earlier.len().into();
+        node["repaired"] = extra.is_repaired.into();
+    }
+}
+
+/// A year of passive runs must not crowd out a burn-in or a failure. So runs that are unlike any
+/// newer one are taken first, and before them those that found what stands.
+fn worth_showing(extra: &Extra) -> Vec<&Earlier> {
+    let mut kinds = BTreeSet::new();
+    let mut ranked =
+        Vec::from_iter(extra.earlier.iter().enumerate().map(|(age, Earlier { run, .. })| {
+            let findings = faults(&run.results).into_iter().map(|(it, parts)| (it.code, parts));
+            let is_a_repeat = !kinds.insert((&run.terms.checks, Vec::from_iter(findings)));
+            let is_settled = is_a_repeat || extra.open.iter().all(|it| it.journal != run.path);
+            (is_a_repeat, is_settled, age)
+        }));
+    ranked.sort_unstable();
+    let ages: BTreeSet<usize> = ranked.iter().take(MOST_EARLIER_RUNS).map(|it| it.2).collect();
+    ages.into_iter().map(|age| &extra.earlier[age]).collect()
+}
+
+fn earlier_runs(extra: &Extra) -> Value {
+    let each = worth_showing(extra).into_iter().map(|Earlier { run, page }| {
+        let mut entry = summary(&run.node, &run.results);
+        entry["journal"] = run.path.to_string_lossy().into();
+        entry["detail"] = page.as_deref().into();
+        entry
+    });
+    each.collect()
+}
+
+/// Room goes first to the nodes that most need a look, and last to the earlier runs of sound ones.
 fn add_details(report: &Report, data: &mut Value) {
-    let gravest = |&index: &usize| {
-        let findings = report.results[index].iter().flat_map(|result| &result.findings);
-        std::cmp::Reverse(findings.map(|it| it.code.effect()).max().unwrap_or(Effect::Info))
-    };
-    let mut order: Vec<usize> = (0..report.nodes.len()).collect();
-    order.sort_by_cached_key(gravest);
+    let extra = |index: usize| report.fleet.as_ref().map(|fleet| &fleet.extras[index]);
+    let mut order = Vec::new();
+    for (index, results) in report.results.iter().enumerate() {
+        let findings = results.iter().flat_map(|result| &result.findings);
+        let gravest = findings.map(|it| it.code.effect()).max().unwrap_or(Effect::Info);
+        let is_repaired = extra(index).is_some_and(|extra| extra.is_repaired);
+        let need = Reverse(gravest.max(if is_repaired { Effect::Warn } else { Effect::Info }));
+        order.push((need, false, index));
+        order.extend(extra(index).filter(|it| !it.earlier.is_empty()).map(|_| (need, true, index)));
+    }
+    order.sort_unstable();
     let mut bytes = data.to_string().len();
-    for index in order {
-        let packed = report.fleet.as_ref().and_then(|fleet| fleet.extras[index].page.clone());
-        let packed = packed.unwrap_or_else(|| pack(&report.nodes[index], &report.results[index]));
-        let of_fabric =
-            report.fleet.as_ref().and_then(|fleet| fleet.extras[index].fabric_page.clone());
-        bytes += packed.len() + of_fabric.as_ref().map_or(0, String::len);
+    for (_, is_of_earlier_runs, index) in order {
+        let mut entries = Vec::new();
+        if let Some(extra) = extra(index).filter(|_| is_of_earlier_runs) {
+            entries.push(("earlier", earlier_runs(extra)));
+        } else {
+            let packed = extra(index).and_then(|extra| extra.page.clone());
+            let packed =
+                packed.unwrap_or_else(|| pack(&report.nodes[index], &report.results[index]));
+            entries.push(("detail", packed.into()));
+            let of_fabric = extra(index).and_then(|extra| extra.fabric_page.as_deref());
+            entries.extend(of_fabric.map(|packed| ("fabricDetail", packed.into())));
+        }
+        let size = |entry: &Value| entry.as_str().map_or_else(|| entry.to_string().len(), str::len);
+        bytes += entries.iter().map(|(_, entry)| size(entry)).sum::<usize>();
         if bytes > MOST_BYTES {
             break;
         }
-        data["nodes"][index]["detail"] = packed.into();
-        if let Some(packed) = of_fabric {
-            data["nodes"][index]["fabricDetail"] = packed.into();
-        }
+        entries.into_iter().for_each(|(key, entry)| data["nodes"][index][key] = entry);
     }
 }

@@ -13,10 +13,11 @@ function inflate(packed) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
-/** Undoes `pack` in detail.rs. @type {(summary: Object) => Promise<Object>} */
-async function unpack(summary) {
-  const faults = summary.findings.filter(({ code }) => report.codes[code].effect === "fail");
-  const node = { ...summary, blamed: new Set(faults.flatMap(({ parts }) => parts)), about: [], parts: [], results: [] };
+/** Undoes `pack` in detail.rs. `run` counts back from the newest. @type {(name: string, run: number) => Promise<Object>} */
+async function unpack(name, run) {
+  const summary = run ? nodeByName.get(name).earlier[run - 1] : nodeByName.get(name);
+  const faults = summary.findings.filter((finding) => effectOf(finding) === "fail");
+  const node = { standing: [], ...summary, run, blamed: new Set(faults.flatMap(({ parts }) => parts)), about: [], settings: [], gaps: [], parts: [], results: [] };
   if (!summary.detail) return node;
   Object.assign(node, await inflate(summary.detail));
   if (summary.fabricDetail) node.results.push(...(await inflate(summary.fabricDetail)).results.filter(({ device }) => device !== "node"));
@@ -27,206 +28,146 @@ async function unpack(summary) {
     result.status = known?.[2] ?? (result.skipped ? "skipped" : "pass");
     const series = new Map(result.series);
     result.figures = result.metrics.map((place, index) => ({
+      check,
       device,
       metric: report.metrics[place],
       value: result.values[index],
       limit: result.limits[index],
       missed: result.missed.includes(place),
-      points: series.has(place) && pointsOf(series.get(place)),
+      points: series.has(place) ? pointsOf(series.get(place)) : null,
       spread: spreads.find((spread) => spread.check === check && spread.metric === report.metrics[place].name),
     }));
   }
   return node;
 }
 
-/** @type {(name: string, device: ?string) => Promise<Child>} */
-async function nodePage(name, device) {
-  const trail = [fleet && html("a", { href: "#" }, "Fleet"), device ? nodeLink(name) : name, device].filter(Boolean);
-  const crumbs = trail.length > 1 && html("nav", {}, trail.map((step, index) => [index > 0 && " › ", step]));
-  const rack = rackOf.has(name) && `Rack ${rackOf.get(name)}`;
-  if (!nodeByName.has(name)) {
-    return [crumbs, fleet?.unheard.includes(name)
-      ? banner("unheard", false, name, rack, "It was expected, and there is no journal of it. Check that it is up, and run it again.")
-      : section(null, `This report has no node named ${name}.`)];
+/** How far back a journal is among its node's runs: 0 for the newest, and null if the page lacks it. @type {(name: string, journal: string) => ?number} */
+function runOf(name, journal) {
+  const { earlier = [], ...newest } = nodeByName.get(name) ?? {};
+  if ([newest.journal, newest.fabricJournal].includes(journal)) return 0;
+  return earlier.findIndex((run) => run.journal === journal) + 1 || null;
+}
+
+/** @type {(name: string) => Child} */
+function unknownNode(name) {
+  if (fleet?.unheard.includes(name)) {
+    return banner("unheard", false, name, "It was expected, and there is no journal of it. Check that it is up, and run it again.");
   }
-  const node = await unpack(nodeByName.get(name));
+  return [banner(null, false, `This report has no node named ${name}`), matchesOf(name).length > 0 && section("Did you mean", html("div", { class: "chips" }, suggestions(name)))];
+}
+
+/** @type {(name: string, device: ?string, run: number) => Promise<Child>} */
+async function nodePage(name, device, run) {
+  const [rack, newest] = [rackOf.has(name) && rackLink(rackOf.get(name)), nodeByName.get(name)];
+  if (!newest) return [crumbs(rack, name), unknownNode(name)];
+  if (run && !newest.earlier?.[run - 1]) return [crumbs(rack, nodeLink(name)), banner(null, false, `This page has no such run of ${name}`)];
+  const node = await unpack(name, run);
+  const ofRun = run > 0 && `run of ${node.started}`;
+  const trail = crumbs(rack, device || ofRun ? nodeLink(name) : name, ofRun && (device ? html("a", { href: address(name, null, run) }, ofRun) : ofRun), device);
   const results = node.results.filter((result) => !device || result.device === device);
-  const findings = node.findings.filter(({ parts }) => !device || parts.some((part) => devicesOf(part).includes(device)));
-  const history = fleet?.history.filter(({ runs }) => runs.some((run) => run.node === name && (!device || run.device === device))) ?? [];
-  const facts = [rack, `Started ${node.started}`, ...node.about.map((fact) => fact.join(" "))].filter(Boolean);
+  const findings = device ? findingsOn(node, device) : node.findings;
+  if (device && !knownParts(node).includes(device)) return [trail, unknownPart(node, device)];
+  const history = fleet?.history.filter(({ runs }) => runs.some((it) => it.node === name && (!device || it.device === device))) ?? [];
+  const facts = [rackOf.has(name) && `Rack ${rackOf.get(name)}`, `Started ${node.started}`, ...node.about.map((fact) => fact.join(" ")),
+    node.settings.length > 0 && `${counted(node.settings.length, "setting")} of its own`, node.gaps.length > 0 && "Not everything was covered"];
+  const age = ofRun ? `This is an earlier run. The node's verdict is now ${newest.verdict}.` : node.repaired && "Repaired: it failed an earlier run, and has passed since.";
   return [
-    crumbs,
-    device ? deviceBanner(node, device, results, findings) : banner(node.verdict, node.simulated, name, facts.join(" · ")),
+    trail,
+    device ? deviceBanner(node, device, results, age) : banner(node.verdict, node.simulated, name, facts.filter(Boolean).join(" · "), age),
     findings.length > 0 && section("Findings", findings.map((it) => finding(node, it))),
+    !device && graveFindings(node).length > 0 && partsMap(node),
+    await burnIn(node, device),
+    !device && [deviceGrid(node), notCovered(node), runsOf(newest, run)],
     history.length > 0 && partHistories(history),
-    node.detail ? [
-      !device && deviceGrid(node),
-      device && amongItsLike(results),
-      matrices(node, device),
-      unitMaps(node, results, "sm", "SMs", device),
-      unitMaps(node, results, "eu", "DPA execution units", device),
-      timelines(node, device),
-      device ? results.map(deviceFigures) : nodeFigures(node),
-    ] : section(null, "Its figures were left out to keep this page small. For them, give this journal alone to rackqual report: ", html("code", {}, node.journal)),
+    device && amongItsLike(results),
+    matrices(node, device),
+    unitMaps(node, device),
+    timelines(node, device, false),
+    device ? deviceChecks(results) : nodeFigures(node),
+    !device && node.settings.length > 0 && section(null, folded("settings", {}, "Settings that differ from its profile", () => table([".", ""], node.settings))),
+    !node.detail && leftOut(node),
   ];
 }
 
-/** @type {(node: Object, device: string, results: Object[], findings: Object[]) => Element} */
-function deviceBanner(node, device, results, findings) {
-  const has = (status) => results.some((result) => result.status === status);
-  const isBlamed = findings.some(({ code }) => report.codes[code].effect === "fail");
-  // A check that failed for another part's fault has not shown this one to be sound.
-  const verdict = isBlamed ? "fail" : has("pass") && !has("error") && !has("fail") ? "pass" : "inconclusive";
-  const { model, serial, pci_address, uuid } = node.parts.find((part) => part.name === device) ?? {};
-  const facts = [model, serial && `serial ${serial}`, pci_address, uuid].filter(Boolean);
-  return banner(verdict, node.simulated, `${device} of ${node.name}`, facts.join(" · "));
+/** @type {(node: Object) => Child} */
+const notCovered = ({ gaps }) =>
+  gaps.length > 0 && section("Not covered", gaps.map(([gap, parts]) => html("p", {}, parts.length > 0 && `On ${parts.sort(byName).join(", ")}, `, gap)));
+
+/** @type {(node: Object) => Element} */
+const leftOut = ({ journal }) =>
+  section(null, "Its figures were left out to keep this page small. For them, give this journal alone to rackqual report: ", html("code", {}, journal));
+
+/** @type {(node: Object, device: string) => Child} */
+const unknownPart = (node, device) => (node.detail
+  ? [banner(null, node.simulated, `${node.name} has no results for ${device}`), partsMap(node)]
+  : [banner(null, node.simulated, `${device} of ${node.name}`, `No finding names such a part. The node's verdict is ${node.verdict}.`), leftOut(node)]);
+
+/** The run's own, or else the newest run's page has the last one that there was. @type {(node: Object, device: ?string) => Promise<Child>} */
+async function burnIn(node, device) {
+  const run = (node.earlier ?? []).findIndex(({ hasBurnIn }) => hasBurnIn) + 1;
+  if (node.hasBurnIn || !run) return timelines(node, device, true);
+  const earlier = await unpack(node.name, run);
+  return timelines(earlier, device, true, html("a", { href: address(node.name, device, run) }, `from the run of ${earlier.started}`));
 }
+
+/** It gives a verdict only where the results do. @type {(node: Object, device: string, results: Object[], age: ?string) => Element} */
+function deviceBanner(node, device, results, age) {
+  const statuses = [...results.map(({ status }) => status), ...node.statuses.filter((it) => it[1] === device).map((it) => it[2])];
+  const state = stateOf(node, device);
+  // A check that failed for another part's fault has not shown this one to be sound.
+  const isInDoubt = state === "doubted" || statuses.includes("error") || statuses.includes("fail");
+  const verdict = state === "blamed" ? "fail" : isInDoubt ? "inconclusive" : statuses.includes("pass") ? "pass" : null;
+  const { model, serial, pci_address, uuid } = node.parts.find((part) => part.name === device) ?? {};
+  const facts = [model, serial && `serial ${serial}`, pci_address, uuid].filter(Boolean).join(" · ");
+  const why = !verdict && `This page has no result of its own for it. The node's verdict is ${node.verdict}.`;
+  return banner(verdict, node.simulated, `${device} of ${node.name}`, facts || false, why, node.run > 0 && age);
+}
+
+/** The newest of the runs that found what stands. @type {(node: Object, standing: Object[]) => ?number} */
+const runBehind = (node, standing) => standing.map(({ journal }) => runOf(node.name, journal)).find(Boolean);
 
 /** @type {(node: Object, finding: Object) => Element} */
 function finding(node, { code, parts, message }) {
   const { effect, action } = report.codes[code];
+  const run = runBehind(node, node.standing.filter((it) => it.code === code && parts.includes(it.part)));
   return html("div", { class: "finding" },
-    html("h3", {}, tag(effect), ` ${code} on `, parts.map((part, index) => [index > 0 && ", ", partLink(node.name, part)])),
-    html("p", {}, `${message}.`), html("p", {}, html("b", {}, "Next: "), action));
+    html("h3", {}, tag(effect), ` ${code} on `, listed(parts.map((part) => partLink(node.name, part, node.run)))),
+    html("p", {}, `${message}. `, run && html("a", { href: address(node.name, null, run) }, "Open that run")),
+    html("p", {}, html("b", {}, "Next: "), action));
 }
 
 /** A table for each kind of device, with a column a check. @type {(node: Object) => Child} */
 function deviceGrid(node) {
+  const devices = distinct(node.results.map(({ device }) => device));
+  // What stands against a part with no results of its own, such as a DIMM, goes in the node's row.
+  const standing = node.standing.flatMap((it) => devicesOf(it.part).map((device) => ({ ...it, device: devices.includes(device) ? device : "node" })));
   const grid = (kind) => {
-    const results = node.results.filter(({ device }) => device.startsWith(kind));
-    const checks = [...new Set(results.map(({ check }) => check))];
-    const row = (device) => {
-      const part = node.parts.find(({ name }) => name === device) ?? {};
-      const status = (check) => {
-        const result = results.find((it) => it.check === check && it.device === device);
-        return result && html("span", { title: result.skipped }, coloured(result.status));
-      };
-      return [html("a", { href: address(node.name, device) }, device), part.serial, ...checks.map(status)];
+    const cases = [...node.results, ...standing].filter(({ device }) => kindOf(device) === kind);
+    const [checks, rows] = ["check", "device"].map((key) => distinct(cases.map((it) => it[key])));
+    const serialOf = (device) => node.parts.find(({ name }) => name === device)?.serial;
+    const status = (check, device) => {
+      const isThis = (it) => it.check === check && it.device === device;
+      const [result, earlier] = [node.results.find(isThis), standing.filter(isThis)];
+      if (earlier.length === 0 || result?.status === "fail") return result && html("span", { title: result.skipped }, coloured(result.status));
+      const word = earlier.some(({ fails }) => fails) ? "fail" : "inconclusive";
+      return html("a", { href: address(node.name, null, runBehind(node, earlier)), title: "From an earlier run, and not cleared since" }, tag(word), " stands");
     };
-    const devices = [...new Set(results.map(({ device }) => device))];
-    const headings = checks.map((check) => check.replace(/^gpu\./, ""));
-    return devices.length > 0 && table([".", kind === "gpu" || kind === "dpu" ? "serial." : ".", ...headings], devices.map(row));
+    const row = (device) => [chip(node, device), serialOf(device), ...checks.map((check) => status(check, device))];
+    return table([".", rows.some(serialOf) ? "serial." : ".", ...checks.map((check) => check.replace(`${kind}.`, ""))], rows.map(row));
   };
-  return node.results.length > 0 && section("Devices", html("div", { class: "grids" }, ["gpu", "dpu", "nic", "rail", "node"].map(grid)));
+  const kinds = distinct([...node.results, ...standing].map(({ device }) => kindOf(device))).sort((a, b) => (b === "gpu") - (a === "gpu"));
+  return devices.length > 0 && section("Devices", html("div", { class: "grids" }, kinds.map(grid)));
 }
 
-/** Each metric that has a series on this axis, with its figures. @type {(results: Object[], axis: string) => Array<[Object, Object[]]>} */
-function seriesOn(results, axis) {
-  const figures = results.flatMap((result) => result.figures).filter(({ metric, points }) => points && metric.axis === axis);
-  const metrics = [...new Set(figures.map(({ metric }) => metric))];
-  return metrics.map((metric) => [metric, figures.filter((figure) => figure.metric === metric)]);
-}
-
-/** @type {(node: Object, choices: Array<[Object, Object[]]>) => number} */
-const mostTelling = (node, choices) =>
-  Math.max(0, choices.findIndex(([{ name }]) => node.findings.some(({ message }) => message.includes(name))));
-
-/** @type {(node: Object, device: ?string) => Child} */
-function matrices(node, device) {
-  const choices = seriesOn(node.results, "peer");
-  const draw = (index) => {
-    const [metric, figures] = choices[index];
-    return [html("p", { class: "faint" }, `${metric.meaning}. A row is the GPU that does the work; orange is worse than the median pair.`), peerMatrix(node, figures, metric)];
-  };
-  const applies = choices.length > 0 && (!device || device.startsWith("gpu"));
-  return applies && section(null, chooser("Peer matrix", choices.map(([{ name }]) => name), mostTelling(node, choices), draw));
-}
-
-/** @type {(node: Object, results: Object[], axis: string, title: string, device: ?string) => Child} */
-function unitMaps(node, results, axis, title, device) {
-  const choices = seriesOn(results, axis);
-  const draw = (index) => {
-    const [metric, figures] = choices[index];
-    const row = (figure) => {
-      const values = [...figure.points.values()];
-      const range = [Math.min(...values), Math.max(...values)].map((value) => show(value, metric.unit)).join(" to ");
-      return [partLink(node.name, figure.device), unitMap(node, figure, median(values), Boolean(device) || axis === "eu"), faint(range)];
-    };
-    return [
-      html("p", { class: "faint" }, "Orange is worse than the device's median, red is at fault, and hatched has no figure."),
-      table([".", "", "#"], figures.map(row)),
-    ];
-  };
-  const slowest = choices.findIndex(([{ name }]) => name === "dpa_slowest_unit");
-  const checkOf = (figure) => results.find((result) => result.figures.includes(figure)).check;
-  const names = choices.map(([{ name }, figures]) => `${checkOf(figures[0])}: ${name}`);
-  return choices.length > 0 && section(null, chooser(title, names, Math.max(slowest, 0), draw));
-}
-
-/** @type {(node: Object, device: ?string) => Child} */
-function timelines(node, device) {
-  const loaded = node.results.filter((result) => result.timeline.length > 0);
-  if (device && !loaded.some((result) => result.device === device)) return null;
-  return [...new Set(loaded.map(({ check }) => check))].reverse().map((check) => {
-    const results = loaded.filter((result) => result.check === check);
-    const colourOf = (name) => {
-      const place = results.findIndex((result) => result.device === name);
-      if (device && name !== device) return "#c9d0d9";
-      return results[place].status === "fail" ? "var(--fail)" : LINE_COLOURS[place % LINE_COLOURS.length];
-    };
-    const onTop = results.toSorted((a, b) => (a.device === device) - (b.device === device));
-    const columns = [["Rate", "flops"], ["Temperature", "celsius"], ["Power", "watts"], ["SM clock", "hertz"]];
-    return section(null,
-      html("div", { class: "row" }, html("h2", {}, report.burnIns.includes(check) ? "Burn-in" : "Under load"),
-        results.map((result) => html("span", {}, html("b", { style: { color: colourOf(result.device) } }, "━ "), partLink(node.name, result.device)))),
-      html("div", { class: "charts timelines" }, columns.map(([title, unit], index) => timeline(onTop, index + 1, title, unit, colourOf))));
-  });
-}
-
-/** How far a figure is on the bad side of the fleet's median. @type {(figure: Object) => number} */
-const shortfall = ({ metric, value, spread }) => (spread ? (metric.lowerIsBetter ? 1 : -1) * (value / spread.median - 1) : 0);
-
-/** @type {(figure: Object) => boolean} */
-const isOutlier = (figure) =>
-  figure.spread?.fleet_limit > 0 && shortfall(figure) >= shortfall({ ...figure, value: figure.spread.fleet_limit });
-
-/** @type {(results: Object[]) => Child} */
-function amongItsLike(results) {
-  const worst = (result) => result.figures.filter(({ spread }) => spread?.can_fail).sort((a, b) => shortfall(b) - shortfall(a))[0];
-  const figures = results.map(worst).filter(Boolean).sort((a, b) => shortfall(b) - shortfall(a));
-  return figures.length > 0 && section("Among its like", html("div", { class: "charts" }, figures.map(({ spread, value }) => distribution(spread, value))));
-}
-
-/** @type {(figure: Object) => Element} */
-function figureCell(figure) {
-  const kind = figure.missed ? "word fail" : isOutlier(figure) && "word inconclusive";
-  return html("span", { class: kind }, show(figure.value, figure.metric.unit));
-}
-
-/** @type {(figure: Object) => Child} */
-const limitCell = ({ metric, limit, missed }) => (limit
-  ? [`${metric.lowerIsBetter ? "max" : "min"} ${show(limit[0], metric.unit)} `, faint(limit[1]), missed && html("b", { class: "word fail" }, " missed")]
-  : faint("unjudged"));
-
-/** @type {(result: Object) => Element} */
-function deviceFigures({ check, status, skipped, figures }) {
-  const row = (figure) => {
-    const { metric, value, spread, points } = figure;
-    const sizes = metric.axis === "bytes" && points && [...points].map(([bytes, rate]) => `${show(bytes, "bytes")}: ${show(rate, metric.unit)}`);
-    const share = spread && value / spread.median - 1;
-    return [
-      metric.name, figureCell(figure), limitCell(figure),
-      ...(fleet ? [spread && show(spread.median, metric.unit), spread && (share > 0 ? "+" : "") + show(share, "ratio")] : []),
-      faint(metric.meaning, sizes && html("div", {}, sizes.join(", "))),
-    ];
-  };
-  const headings = ["Metric.", "Measured#", "Limit.", ...(fleet ? ["Fleet median#", "Against it#"] : []), "Meaning"];
-  return section([`${check} `, tag(status)], skipped, figures.length > 0 && table(headings, figures.map(row)));
-}
-
-/** A row a metric, and a column a device. @type {(node: Object) => Child} */
-function nodeFigures(node) {
-  const measured = node.results.filter(({ figures }) => figures.length > 0);
-  const block = (check) => {
-    const results = measured.filter((result) => result.check === check);
-    const row = (metric) => {
-      const figures = results.map((result) => result.figures.find((figure) => figure.metric === metric));
-      const telling = figures.find((figure) => figure?.missed) ?? figures.find(Boolean);
-      return [html("span", { title: metric.meaning }, metric.name), ...figures.map((figure) => figure && figureCell(figure)), limitCell(telling)];
-    };
-    const metrics = [...new Set(results.flatMap(({ figures }) => figures.map(({ metric }) => metric)))];
-    const open = results.some(({ status }) => status === "fail");
-    return folded({ open }, check, () => table(["Metric.", ...results.map(({ device }) => `${device}#`), "Limit."], metrics.map(row)));
-  };
-  return measured.length > 0 && section("Figures", [...new Set(measured.map(({ check }) => check))].map(block));
+/** @type {(newest: Object, shownRun: number) => Child} */
+function runsOf(newest, shownRun) {
+  const { name, earlier = [], earlierCount = 0 } = newest;
+  const row = (summary, run) => [
+    run === shownRun ? html("b", {}, summary.started) : html("a", { href: address(name, null, run) }, summary.started), summary.profile,
+    [coloured(summary.verdict), run === 0 && faint(" with all that stands")],
+    graveFindings(summary).map(({ code, parts }) => `${code} on ${parts.join(", ")}`).join("; "), html("code", {}, summary.journal),
+  ];
+  const more = earlierCount - earlier.length;
+  return earlierCount > 0 && section("Runs", table(["Started.", "Profile.", "Verdict.", "Findings", "Journal"], [newest, ...earlier].map(row), { class: "wide" }),
+    more > 0 && html("p", { class: "faint" }, `The folder has ${counted(more, "more run")} than this page.`));
 }
