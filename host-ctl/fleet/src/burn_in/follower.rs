@@ -40,7 +40,7 @@ pub fn follow(folder: &Path, copy: Option<&Path>, stop: &Stop) -> Result<()> {
     let to_keeper = keeper.try_clone()?;
     thread::Builder::new().spawn(move || {
         let _ended_either_way = pass_on(io::stdin(), &to_keeper);
-        let _the_keeper_may_have_gone = to_keeper.shutdown(Shutdown::Write);
+        let _the_keeper_may_have_gone = to_keeper.shutdown(Shutdown::Both);
     })?;
     pass_on(&keeper, io::stdout()).context("cannot relay the journal")
 }

@@ -54,7 +54,12 @@ fn answer_of(command: &mut Command, limit: Duration) -> Result<String> {
         output.with_context(|| format!("cannot run Slurm's {program}"))?;
     let status = status
         .with_context(|| format!("{program} gave no answer within {:.1} s", limit.as_secs_f64()))?;
-    let last = stderr.lines().last().or(stdout.lines().last()).unwrap_or_default();
+    // After a bad flag, the last line only points to the help.
+    let last = stderr
+        .lines()
+        .rfind(|line| !line.starts_with("Try "))
+        .or(stdout.lines().last())
+        .unwrap_or_default();
     ensure!(status.success(), "{program} failed: {last}");
     Ok(stdout)
 }
