@@ -3,7 +3,7 @@
 // All of them are drawn from their names alone, with or without figures.
 
 const MOST_UNITS = 4096;
-const UNIT_TITLES = new Map([["sm", "SMs"], ["eu", "DPA execution units"], ["cpu", "CPUs"]]);
+const UNIT_TITLES = new Map([["sm", "SMs"], ["eu", "DPA execution units"], ["cpu", "CPUs"], ["numa", "NUMA nodes"], ["disk", "Disks"]]);
 const STATES = [["fail", "blamed"], ["inconclusive", "doubted"], ["warn", "warned"]];
 
 /** @type {(part: string) => string} */
@@ -128,7 +128,8 @@ function unitMaps(node, device) {
     };
     const names = choices.map(([{ name }, [{ check }]]) => `${check}: ${name}`);
     const usual = [mostTelling(node, choices), choices.findIndex(([{ name }]) => name.includes("slowest"))].find((index) => index >= 0) ?? 0;
-    return choices.length + faults.length > 0 && section(null, chooser(UNIT_TITLES.get(axis) ?? `Units of the kind ${axis}`, names, usual, draw));
+    const hasSeveral = choices.some(([, figures]) => figures.some(({ points }) => points.size > 1));
+    return (hasSeveral || faults.length > 0) && section(null, chooser(UNIT_TITLES.get(axis) ?? `Units of the kind ${axis}`, names, usual, draw));
   };
   return distinct([...blamed.map(({ axis }) => axis), ...axes]).map(ofAxis);
 }
