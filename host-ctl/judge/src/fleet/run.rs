@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use rackqual_model::baseline::Kind;
 use rackqual_model::build::Build;
 use rackqual_model::catalogue::INVENTORY;
-use rackqual_model::journal::History;
+use rackqual_model::journal::{History, SERIAL};
 use rackqual_model::machine::NODE;
 use rackqual_model::plan::Terms;
 use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict};
@@ -29,6 +29,8 @@ pub struct Run {
     pub figures: Vec<Figure>,
     /// Each component, with its version.
     pub firmware: BTreeSet<(&'static str, String)>,
+    /// Each part that only a health reading knows, such as a disk, with its serial number.
+    pub other_serials: Vec<(String, String)>,
     pub terms: Terms,
     /// When it last took up its work, if it was ever stopped.
     resumed: Option<String>,
@@ -59,6 +61,7 @@ impl Run {
             kind: (!figures.is_empty())
                 .then(|| Kind { simulated: node.simulated, ..Kind::of(history) }),
             firmware: firmware(history, &node.build),
+            other_serials: other_serials(history, &node),
             terms: history.header.plan.clone(),
             resumed: history.resumptions.last().map(|resumption| resumption.time.clone()),
             doubt: None,
@@ -113,6 +116,13 @@ impl Run {
         let status = Verdict::of(&result.findings);
         (result.status, self.node.verdict) = (Some(status), self.node.verdict.max(status));
     }
+}
+
+fn other_serials(history: &History, node: &NodeReport) -> Vec<(String, String)> {
+    let facts = history.health.values().flat_map(|digest| &digest.facts);
+    let serials = facts.filter_map(|(part, facts)| Some((part, facts.get(SERIAL)?)));
+    let others = serials.filter(|(_, serial)| node.assets().all(|it| it.serial != Some(serial)));
+    others.map(|(part, serial)| (part.clone(), serial.clone())).collect()
 }
 
 fn firmware(history: &History, build: &Build) -> BTreeSet<(&'static str, String)> {

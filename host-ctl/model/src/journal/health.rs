@@ -46,7 +46,7 @@ pub struct Digest {
 }
 
 /// A fact that tells an owner from the one that had its name before.
-const SERIAL: &str = "serial";
+pub const SERIAL: &str = "serial";
 
 impl Digest {
     /// As an earlier reading of `watch` left it, `at` seconds into this journal.

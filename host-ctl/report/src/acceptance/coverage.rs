@@ -106,6 +106,7 @@ impl<'a> Evidence<'a> {
         let mut seen = BTreeSet::new();
         let parts = self.runs.iter().flat_map(|run| run.0.assets());
         let numbered = parts.filter_map(|part| Some((part.name, number_of(part)?)));
-        numbered.filter(|(name, _)| seen.insert(*name)).collect()
+        let others = self.extra.other_serials.iter().map(|(part, serial)| (&**part, &**serial));
+        numbered.chain(others).filter(|(name, _)| seen.insert(*name)).collect()
     }
 }

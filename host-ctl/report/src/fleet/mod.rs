@@ -112,6 +112,7 @@ pub struct Extra {
     /// Its other runs, the newest first.
     pub earlier: Vec<Earlier>,
     pub is_repaired: bool,
+    pub other_serials: Vec<(String, String)>,
 }
 
 pub struct Earlier {
@@ -273,6 +274,7 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
         fleet.extras.push(Extra {
             earlier,
             is_repaired,
+            other_serials: run.other_serials,
             fabric_journal: added,
             journal: run.path,
             peer_group,
