@@ -22,6 +22,7 @@ fn in_chromium_every_blamed_part_is_red_with_or_without_figures() {
         // No GPU has a figure to draw.
         "--check gpu.latency --gpu 1 --fault wrong-answer@gpu1",
         "--check gpu.peer-copy --gpu 1,6 --fault peer-corrupt@gpu1:gpu6",
+        "--check gpu.units --gpu 0,3 --fault unit-wrong@gpu3",
         "--check node.health,dpa.copy --fault gpu-unlisted@gpu4,remap-failed@gpu0,eu-corrupt@dpu0",
     ];
     let site = Site::new();

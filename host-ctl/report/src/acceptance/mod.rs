@@ -237,7 +237,7 @@ fn each_node(nodes: &[Evidence], fleet: &Fleet) -> Rows {
         let Evidence { node, extra, .. } = evidence;
         let repaired = if extra.is_repaired { ", after a repair" } else { "" };
         let verdict = node.verdict.name().to_uppercase() + simulated(node.simulated) + repaired;
-        let mut told = vec![verdict, format!("{}, {}", node.profile, node.started)];
+        let mut told = vec![verdict, format!("Last run: {}", node.profile), node.started.clone()];
         for (finding, parts) in faults(evidence.results()) {
             let line = format!("{} on {}", finding.code.name(), parts.join(", "));
             told.extend((finding.code.effect() > Effect::Info).then_some(line));

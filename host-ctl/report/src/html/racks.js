@@ -50,7 +50,7 @@ function rackPage(name) {
   const passed = members.filter((node) => node.verdict === "pass").length;
   const rack = fleet.racks.find((it) => it.rack === name);
   const row = (node) => [
-    nodeLink(node.name), [coloured(node.verdict), node.repaired && [" ", tag("repaired")]], node.profile, node.started,
+    nodeLink(node.name), [html("span", { class: `word ${node.verdict}` }, node.verdict.replace("unheard", "never heard from")), node.repaired && [" ", tag("repaired")]], node.profile, node.started,
     listed(graveFindings(node).map(({ code, parts }) => [`${code} on `, listed(parts.map((part) => partLink(node.name, part)))])),
   ];
   return [
