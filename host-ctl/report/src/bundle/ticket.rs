@@ -227,6 +227,12 @@ fn command(history: &History, result: &CheckResult, finding: &Finding) -> Option
         flag("nic", &nic.from);
         flag("to", &nic.to);
     }
+    // Pins are too many to list, and commands are only ever taken from their file.
+    let pins = header.plan.pins.all().map(|(.., pin)| &pin.source);
+    let mut sources = header.plan.site.0.values().map(|command| &command.source).chain(pins);
+    if let Some((file, _line)) = sources.find_map(|source| source.rsplit_once(':')) {
+        flag("plan", file);
+    }
     // That of a burn-in would otherwise become the one check's.
     let applies = |setting: &&rackqual_model::plan::Setting| {
         everything || !(setting.is("duration") && history.has(Role::BurnIn))
