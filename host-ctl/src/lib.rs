@@ -10,7 +10,7 @@ use std::process::ExitCode;
 const BAD_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    ExitCode::from(commands::Command::as_invoked().execute().unwrap_or_else(|error| {
+    ExitCode::from(commands::execute().unwrap_or_else(|error| {
         rackqual_model::output::note(format_args!("rackqual: {error:#}"));
         BAD_USAGE
     }))

@@ -88,9 +88,14 @@ pub enum Command {
     },
 }
 
+/// Does what this process was started for.
+pub fn execute() -> anyhow::Result<u8> {
+    watch::as_timer().map_or_else(|| Command::as_invoked().execute(), watch::keep_watch)
+}
+
 impl Command {
     /// Under the name `nvbandwidth`, the program is its `bandwidth` command.
-    pub fn as_invoked() -> Self {
+    fn as_invoked() -> Self {
         let mut words: Vec<OsString> = std::env::args_os().collect();
         let stands_in = words.first().is_some_and(|name| Path::new(name).ends_with("nvbandwidth"));
         if stands_in && words.get(1).is_none_or(|word| word != "worker") {
@@ -102,7 +107,7 @@ impl Command {
         })
     }
 
-    pub fn execute(self) -> anyhow::Result<u8> {
+    fn execute(self) -> anyhow::Result<u8> {
         match self {
             Self::Run(arguments) => run::execute(arguments),
             Self::Watch(arguments) => watch::execute(&arguments),

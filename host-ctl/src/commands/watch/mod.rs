@@ -4,6 +4,7 @@
 mod records;
 mod store;
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -25,6 +26,8 @@ pub use store::{Store, Telling};
 use super::ranks::Ranks;
 use super::run::{Common, Request, carry_out};
 
+/// The command that `watch` becomes. The interval in milliseconds follows, and then its own flags.
+const TIMER: &str = "watch-timer";
 /// Far past a reading's own deadlines. Only a file system that has hung takes this long.
 const LONGEST_READING: Duration = Duration::from_secs(1800);
 const TIME_TO_STOP: Duration = Duration::from_secs(15);
@@ -60,7 +63,11 @@ fn interval(text: &str) -> Result<Duration> {
 
 pub fn execute(arguments: &Arguments) -> Result<u8> {
     if !arguments.once && !arguments.timed {
-        return keep_watch(arguments.interval);
+        // Parsing a command line maps much of the program, so the timer starts again without that.
+        let mut timer = Command::new(std::env::current_exe()?);
+        timer.args([TIMER, &arguments.interval.as_millis().to_string()]);
+        return Err(timer.args(std::env::args_os().skip(2)).exec())
+            .context("cannot start the timer");
     }
     let mut settings = vec![Setting::new("profile", "passive", "watch")];
     if !arguments.checks.is_empty() {
@@ -79,7 +86,15 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     carry_out(&arguments.common, request)
 }
 
-fn keep_watch(interval: Duration) -> Result<u8> {
+/// The interval, if this process was started to be the timer.
+pub fn as_timer() -> Option<Duration> {
+    let mut words = std::env::args_os().skip(1);
+    words.next().filter(|word| word == TIMER)?;
+    let milliseconds: u32 = words.next()?.to_str()?.parse().ok()?;
+    Some(Duration::from_millis(milliseconds.into()))
+}
+
+pub fn keep_watch(interval: Duration) -> Result<u8> {
     // Asked once, since an upgrade leaves this process with a file that has no name.
     let program = std::env::current_exe()?;
     let (sender, signals) = mpsc::channel();
@@ -115,7 +130,7 @@ enum Ending {
 
 fn take_reading(program: &Path, signals: &Receiver<i32>) -> Result<Ending> {
     let mut command = Command::new(program);
-    command.args(["watch", "--timed"]).args(std::env::args_os().skip(2)).stdin(Stdio::null());
+    command.args(["watch", "--timed"]).args(std::env::args_os().skip(3)).stdin(Stdio::null());
     let mut reading = command.spawn().context("cannot start a reading")?;
     let limit = Instant::now() + LONGEST_READING;
     loop {
