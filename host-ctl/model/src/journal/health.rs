@@ -68,7 +68,7 @@ impl Digest {
         let Some(earlier) = &self.earlier else { return true };
         self.tracks.values_mut().for_each(|tracks| tracks.retain(|_, it| !it.is_recalled));
         self.tracks.retain(|_, tracks| !tracks.is_empty());
-        self.is_fresh || self.readings > earlier.readings
+        !self.tracks.is_empty() || self.is_fresh || self.readings > earlier.readings
     }
 
     /// As if its last reading were its only one, and the kernel had logged nothing.
