@@ -118,7 +118,8 @@ impl Machine {
             ensure!(path.exists(), "there is no {}: run `rackqual-agent setup`", path.display());
             Ok(Library::load(&path)?)
         };
-        Platform { root: self.root, device: self.device, load: Box::new(load), net }
+        let arm = std::sync::Arc::new(rackqual_host::Linux { root: self.root.clone() });
+        Platform { root: self.root, device: self.device, load: Box::new(load), net, arm }
     }
 }
 

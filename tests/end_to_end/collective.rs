@@ -109,9 +109,10 @@ fn run(test: &str, ranks: Ranks, plant: Option<RankPlant>) -> Vec<CheckResult> {
         };
         let node = Box::new(Mirror { node, ranks: count, plant });
         let dram = rackqual_dram::Machine::real("/");
+        let host = std::sync::Arc::new(rackqual_host::Linux { root: "/".into() });
         let verbs = Box::new(rackqual_rdma::Ibverbs);
         serve(
-            &Platform { node, dram, verbs, only_measures: false, may_run_commands: false },
+            &Platform { node, dram, host, verbs, only_measures: false, may_run_commands: false },
             |gpu| gpu,
         )
         .unwrap();

@@ -84,13 +84,13 @@ fn an_sm_that_is_wrong_only_under_load_is_named_and_its_rate_is_void() {
 }
 
 #[test]
-fn the_passive_profile_starts_no_job_and_is_content_beside_others() {
+fn the_passive_profile_starts_no_job_on_a_device_and_is_content_beside_others() {
     let site = Site::new();
     let report = site
         .run("--simulate --profile passive --format json --fault in-use@gpu1,hang@gpu2")
         .report("pass");
-    assert_eq!(report.results().count(), 8 + 8 + 1);
-    assert!(site.events().iter().all(|event| event["event"] != "start"));
+    assert_eq!(report.results().count(), 8 + 8 + 5);
+    assert!(site.events().iter().all(|it| it["event"] != "start" || it["device"] == "node"));
     assert!(report.metric("gpu0", "pcie_replays").is_none(), "one reading shows no rise");
 
     let faults = "off-bus@gpu0,ecc-uncorrectable@gpu1,remap-pending@gpu2,narrow-link@gpu3";

@@ -42,7 +42,7 @@ fn memory_rates_say_what_they_count_and_are_set_against_the_matching_peak() {
 fn the_text_report_ends_with_a_verdict_marked_as_simulated() {
     let run = Site::new().run("--simulate --profile quick --gpu 0");
     assert!(
-        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 25 of 25"),
+        run.stdout.lines().last().unwrap().starts_with("PASS (simulated): n1, 33 of 33"),
         "{}",
         run.stdout
     );

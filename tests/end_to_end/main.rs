@@ -19,7 +19,7 @@ mod fleet_fabric;
 mod gpu;
 mod guest;
 mod healthy;
-mod host_memory;
+mod host;
 mod imports;
 mod input;
 mod journals;

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 /// Eight GPUs, the DPU, the NIC, eight rails and the rest of the node.
-pub const SIMULATED_RESULTS: usize = 8 * 11 + 3 + 2 + 8 * 2 + 3;
+pub const SIMULATED_RESULTS: usize = 8 * 12 + 7 + 2 + 8 * 2 + 6;
 
 /// A folder to run rackqual in. Runs are named `n1` and write their journal to `out`.
 pub struct Site(tempfile::TempDir);

@@ -1,6 +1,7 @@
 //! The worker process: the only part of the agent that loads DOCA, rdma-core or CUDA.
 //! It runs one task and exits.
 
+mod arm;
 mod arm_memory;
 mod dpa;
 mod net;
@@ -12,12 +13,14 @@ mod vet;
 pub(crate) mod workloads;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Context;
 use doca::Doca;
 use doca_sys::Library;
 pub use net::{Installed, Network};
 pub(crate) use query::Query;
+use rackqual_host::Hardware;
 use rackqual_shared::wire::task::{Instruction, Update};
 use rackqual_shared::wire::{Dpa, DpuInfo, Failure, clip};
 use rackqual_shared::{channel, worker};
@@ -34,6 +37,7 @@ pub struct Platform {
     pub device: Option<String>,
     pub load: Box<dyn Fn() -> anyhow::Result<Library>>,
     pub net: Box<dyn Network>,
+    pub arm: Arc<dyn Hardware>,
 }
 
 pub fn serve(platform: &Platform) -> anyhow::Result<()> {

@@ -116,7 +116,11 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn observe(&mut self, observation: Observation) -> Result<()> {
-        self.sink.send(Update::Observed(Envelope::from(&observation)))
+        self.pass_on(Envelope::from(&observation))
+    }
+
+    pub fn pass_on(&mut self, observation: Envelope) -> Result<()> {
+        self.sink.send(Update::Observed(observation))
     }
 
     pub fn value(&mut self, name: &str, value: f64) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use rackqual_host::{chassis, cpu, disk};
 use rackqual_shared::wire::agent::{Reason, Refusal};
 use rackqual_shared::wire::jobs;
 use rackqual_shared::wire::net::{Frames, MOST_QUEUES, Receive, Send, Sweep, Writes};
@@ -17,6 +18,24 @@ pub fn anything<P>(_: &P) -> Result {
 pub fn arm_memory(memory: &jobs::ArmMemory) -> Result {
     within("bytes", memory.bytes, &jobs::ArmMemory::BYTES)?;
     within("passes", memory.passes, &jobs::ArmMemory::PASSES)
+}
+
+pub fn cpus(test: &cpu::Test) -> Result {
+    within("seconds", test.seconds, &(0.0..=cpu::Test::MOST_SECONDS))?;
+    within("repeats", test.repeats, &(1..=cpu::USUAL_REPEATS))
+}
+
+pub fn disks(test: &disk::Test) -> Result {
+    within("seconds", test.seconds, &(0.0..=disk::Test::MOST_SECONDS))?;
+    within("depth", test.depth, &disk::Test::DEPTH)
+}
+
+pub fn chassis(reading: &chassis::Reading) -> Result {
+    within(
+        "timeout_seconds",
+        reading.timeout_seconds,
+        &(1..=chassis::Reading::MOST_TIMEOUT_SECONDS),
+    )
 }
 
 pub fn dpa(job: &jobs::Dpa) -> Result {

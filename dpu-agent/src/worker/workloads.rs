@@ -1,12 +1,13 @@
 //! The table of workloads that an agent runs. A new workload is one row of it.
 
+use rackqual_host::{Named, chassis, cpu, disk, memory};
 use rackqual_shared::wire::agent::{MOST_WORKLOADS, Reason, Refusal, Workload};
 use rackqual_shared::wire::net::AtGid;
 use rackqual_shared::wire::task::{Envelope, Task};
 use rackqual_shared::wire::{Failure, List, Work, clip};
 use serde::de::DeserializeOwned;
 
-use super::{Platform, Reporter, Result, dpa, net, on_card, vet};
+use super::{Platform, Reporter, Result, arm, dpa, net, on_card, vet};
 
 const TABLE: &[Row] = &[
     Row {
@@ -92,6 +93,59 @@ const TABLE: &[Row] = &[
             vet: vet::anything,
             run: |platform, job: &AtGid<_>, seed, reporter| {
                 net::target(platform, &job.work, Some(job.gid_index), seed, reporter)
+            },
+        },
+    },
+    Row {
+        name: cpu::Test::NAME,
+        version: 1,
+        label: "host.cpu",
+        code: &Typed {
+            vet: vet::cpus,
+            run: |platform, job, seed, reporter| arm::run(cpu::test, platform, job, seed, reporter),
+        },
+    },
+    Row {
+        name: disk::Test::NAME,
+        version: 1,
+        label: "host.disk",
+        code: &Typed {
+            vet: vet::disks,
+            run: |platform, job, seed, reporter| {
+                arm::run(disk::test, platform, job, seed, reporter)
+            },
+        },
+    },
+    Row {
+        name: disk::Reading::NAME,
+        version: 1,
+        label: "disks",
+        code: &Typed {
+            vet: vet::anything,
+            run: |platform, job, seed, reporter| {
+                arm::run(disk::read, platform, job, seed, reporter)
+            },
+        },
+    },
+    Row {
+        name: memory::Reading::NAME,
+        version: 1,
+        label: "dimms",
+        code: &Typed {
+            vet: vet::anything,
+            run: |platform, job, seed, reporter| {
+                arm::run(memory::read, platform, job, seed, reporter)
+            },
+        },
+    },
+    Row {
+        name: chassis::Reading::NAME,
+        version: 1,
+        label: "host.chassis",
+        code: &Typed {
+            vet: vet::chassis,
+            run: |platform, job, seed, reporter| {
+                arm::run(chassis::read, platform, job, seed, reporter)
             },
         },
     },

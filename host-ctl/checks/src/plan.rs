@@ -126,7 +126,7 @@ fn is_usual(check: &Spec, profile: Profile) -> bool {
     !matches!(check.scope, Scope::Cluster | Scope::Fabric)
         && match check.role {
             Role::Passive => true,
-            Role::Measurement => profile != Profile::Passive,
+            Role::Measurement => profile != Profile::Passive || check.also_reads,
             Role::BurnIn => profile == Profile::BurnIn,
         }
 }
@@ -213,8 +213,8 @@ impl Plan {
             return Ok(());
         }
         if self.terms.profile == Profile::Passive {
-            chosen.retain(|&index| all[index].role == Role::Passive);
-            let passive = all.iter().filter(|check| check.role == Role::Passive);
+            chosen.retain(|&index| all[index].can_be_passive());
+            let passive = all.iter().filter(|check| check.can_be_passive());
             let passive: Vec<&str> = passive.map(|check| check.id).collect();
             ensure!(!chosen.is_empty(), "the passive profile has only {}", passive.join(", "));
         }
@@ -278,12 +278,18 @@ impl Plan {
     }
 
     pub fn covers(&self, subject: Subject) -> bool {
-        self.chosen().any(|(spec, _)| spec.subjects.contains(&subject))
+        self.chosen().any(|(spec, _)| spec.calls_for(subject))
+    }
+
+    /// Whether a part of this kind would be tested, if the user named one.
+    pub fn can_test(&self, subject: Subject) -> bool {
+        !self.is_passive() && self.chosen().any(|(spec, _)| spec.subjects.contains(&subject))
     }
 
     /// Whether it only reads, and puts no load on anything.
     pub fn is_passive(&self) -> bool {
-        self.chosen().all(|(spec, _)| spec.role == Role::Passive)
+        self.terms.profile == Profile::Passive
+            || self.chosen().all(|(spec, _)| spec.role == Role::Passive)
     }
 
     /// What discovery is told of the rails.

@@ -15,7 +15,7 @@ use rackqual_model::journal::{
     Contact, Device, Event, Header, Journal, NamedDpu, Nic, Ports, Survey, Task,
 };
 use rackqual_model::observations::METRIC;
-use rackqual_model::plan::Setting;
+use rackqual_model::plan::{Profile, Setting};
 use rackqual_model::record::Record;
 use rackqual_model::results::{CheckResult, JudgedMetric, Verdict};
 use rackqual_shared::wire::net::PortInfo;
@@ -36,6 +36,7 @@ pub struct Rehearsal {
     seed: u64,
     script: Option<Script>,
     platform: Option<rackqual_sim::Platform>,
+    files: Vec<(String, String)>,
 }
 
 pub struct Rehearsed {
@@ -51,7 +52,15 @@ pub fn figure(name: &str, value: f64) -> Record {
 pub fn rehearse(check: &str) -> Rehearsal {
     let settings = [("profile", "quick"), ("checks", check)];
     let settings = settings.map(|(key, value)| Setting::new(key, value, "test")).into();
-    Rehearsal { settings, faults: Vec::new(), gpus: 1, seed: 1, script: None, platform: None }
+    Rehearsal {
+        settings,
+        faults: Vec::new(),
+        gpus: 1,
+        seed: 1,
+        script: None,
+        platform: None,
+        files: Vec::new(),
+    }
 }
 
 impl Rehearsal {
@@ -68,6 +77,12 @@ impl Rehearsal {
 
     pub fn fault(mut self, fault: &str) -> Self {
         self.faults.push(Fault::parse(fault).unwrap());
+        self
+    }
+
+    /// Writes one of the host's files, by its path from the root.
+    pub fn file(mut self, path: &str, text: &str) -> Self {
+        self.files.push((path.into(), text.into()));
         self
     }
 
@@ -102,6 +117,9 @@ impl Rehearsal {
             rackqual_sim::Platform::new(plan.platform.as_deref(), plan.shape).unwrap()
         });
         let (node, _files) = SimulatedNode::create(platform, 0, self.seed, &self.faults).unwrap();
+        for (path, text) in self.files {
+            std::fs::write(rackqual_sim::host::root(&node.files).join(path), text).unwrap();
+        }
         let mut journal = Journal::in_memory(catalogue(), header).unwrap();
         let (host, gpus) = node.discover().unwrap();
         let bus = node.bus(&gpus);
@@ -116,11 +134,13 @@ impl Rehearsal {
 
         let mut runner = Runner { plan: &plan, node, script: self.script, journal };
         runner.ask(1, 0, |check, turn| check.readings(turn));
-        runner.ask(1, 0, |check, turn| check.jobs(turn));
-        runner.ask(2, 0, |check, turn| check.retests(turn));
-        runner.follow_up();
-        runner.ask(3, 0, |check, turn| check.retests(turn));
-        runner.ask(1, 0, |check, turn| check.readings(turn));
+        if plan.terms.profile != Profile::Passive {
+            runner.ask(1, 0, |check, turn| check.jobs(turn));
+            runner.ask(2, 0, |check, turn| check.retests(turn));
+            runner.follow_up();
+            runner.ask(3, 0, |check, turn| check.retests(turn));
+            runner.ask(1, 0, |check, turn| check.readings(turn));
+        }
         let mut journal = runner.journal;
         journal.end(None);
         assert_eq!(journal.error, None);
@@ -288,6 +308,7 @@ pub fn platform_of(node: &SimulatedNode) -> Platform {
     Platform {
         node: Box::new(node.clone()),
         dram,
+        host: rackqual_sim::host::hardware(&node.files, &node.faults),
         verbs,
         only_measures: false,
         may_run_commands: true,

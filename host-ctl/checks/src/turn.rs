@@ -51,10 +51,14 @@ impl<'a> Turn<'a> {
 
     /// The same turn, for the parts whose result is doubtful or has this finding of slowness.
     pub fn only_doubtful_or(&self, slow: Code) -> Self {
+        self.only_doubtful_or_any(&[slow])
+    }
+
+    pub fn only_doubtful_or_any(&self, slow: &[Code]) -> Self {
         self.only(|part| {
             let case = self.case(part);
             case.doubtful_result().is_some()
-                || case.assess().findings.iter().any(|it| it.code == slow)
+                || case.assess().findings.iter().any(|it| slow.contains(&it.code))
         })
     }
 

@@ -1,5 +1,7 @@
 //! The code that carries out each kind of work. It runs in a worker, and neither prints nor judges.
 
+use std::sync::Arc;
+
 use rackqual_gpu::{Gpu, Node, Result};
 use rackqual_model::record::{Kind, Record, Schema};
 use rackqual_shared::wire::Failure;
@@ -14,6 +16,7 @@ use crate::{Controller, entries};
 pub struct Platform {
     pub node: Box<dyn Node>,
     pub dram: rackqual_dram::Machine,
+    pub host: Arc<dyn rackqual_host::Hardware>,
     pub verbs: Box<dyn rackqual_rdma::Verbs>,
     /// Nothing will be blamed, so no time is spent on reading a GPU's conditions.
     pub only_measures: bool,

@@ -129,6 +129,7 @@ pub(crate) fn usual_bound(case: Case, metric: &Metric, peak: Option<f64>) -> Opt
                 case.rules.floor(case, metric).map(|it| it.bound).filter(|it| it.value() > most);
             own.or(absolute(most, "the most that is normal"))
         }
+        Rule::AtLeast { least, .. } => absolute(least, "the least that is normal"),
         Rule::Kept { floor } => absolute(floor, "of its own rate once warm"),
         Rule::Peers { floor, .. } => with_peers(floor),
         Rule::Memory { .. } => with_peers(SIBLING_MEMORY),

@@ -113,7 +113,8 @@ impl<'a> Judge<'a> {
         results.extend(columns.into_iter().flatten());
         if let Some(reason) = inventory::why_none_apply(self.history, subject) {
             let skip = |check: &Spec| self.result(check.id, NODE, Vec::new()).skipped(&reason);
-            results.extend(self.history.checks_on(subject).map(skip));
+            let checks = self.history.checks_on(subject).filter(|check| check.calls_for(subject));
+            results.extend(checks.map(skip));
         }
         results
     }

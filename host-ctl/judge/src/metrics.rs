@@ -137,6 +137,7 @@ fn code_of_miss(case: Case, metric: &JudgedMetric) -> Code {
         // A limit of the user's own is never only a warning.
         Rule::NoRise(code)
         | Rule::AtMost { excess: code, .. }
+        | Rule::AtLeast { shortfall: code, .. }
         | Rule::Peers { shortfall: code, .. }
             if code.effect() != Effect::Warn || !is_the_sites =>
         {
@@ -176,7 +177,7 @@ pub(crate) fn findings(case: Case, metrics: &[JudgedMetric]) -> Vec<Finding> {
 /// A figure that missed its limit once, and met it in another attempt.
 fn recovered(case: Case, metric: &JudgedMetric) -> Option<Finding> {
     let JudgedMetric { name, unit, value, .. } = *metric;
-    let limit = metric.limit.as_ref()?.value;
+    let limit = metric.limit.as_ref().filter(|_| metric.status == MetricStatus::Met)?.value;
     let dip = attempts(case, case.check.metric(name)?)
         .find(|attempt| !limits::meets(unit, attempt.value, limit))?;
     let shortfall = limits::shortfall(unit, dip.value, limit);

@@ -4,7 +4,7 @@ use rackqual_model::catalogue::{Role, Subject};
 use rackqual_model::codes::Code;
 use rackqual_model::machine::NODE;
 use rackqual_model::names;
-use rackqual_model::plan::{Limit, site};
+use rackqual_model::plan::{Limit, Profile, site};
 use rackqual_model::results::{CheckResult, Finding, Layer, Verdict};
 
 use crate::Judge;
@@ -38,7 +38,7 @@ fn unmeasured_limits(judge: &Judge, results: &[CheckResult]) -> Vec<Finding> {
         };
         // One reading shows no rise in a counter, so a passive check need only have read it.
         let mut checks = judge.history.checks.iter().filter(|it| it.metric(name).is_some());
-        if checks.all(|check| check.role == Role::Passive) {
+        if plan.profile == Profile::Passive || checks.all(|check| check.role == Role::Passive) {
             let unread = |it: &&CheckResult| it.unknown.contains(&&**name) && !gives(it, name);
             findings.extend(of_its_checks().filter(unread).map(|result| finding(&result.device)));
             continue;

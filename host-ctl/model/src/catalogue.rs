@@ -58,6 +58,10 @@ pub enum Scope {
 pub struct Spec {
     pub id: &'static str,
     pub subjects: &'static [Subject],
+    /// Those of its subjects that it tests if the run has them, and that no run looks for on its account.
+    pub optional: &'static [Subject],
+    /// It measures, and also takes readings that the passive profile has.
+    pub also_reads: bool,
     pub summary: &'static str,
     pub needs: &'static str,
     pub role: Role,
@@ -76,6 +80,15 @@ pub struct Spec {
 impl Spec {
     pub fn metric(&self, name: &str) -> Option<&Metric> {
         self.metrics.iter().find(|metric| metric.name == name)
+    }
+
+    pub fn calls_for(&self, subject: Subject) -> bool {
+        self.subjects.contains(&subject) && !self.optional.contains(&subject)
+    }
+
+    /// Whether the passive profile has it.
+    pub fn can_be_passive(&self) -> bool {
+        self.role == Role::Passive || self.also_reads
     }
 
     /// Whether its figures are between GPUs, and so are judged together.

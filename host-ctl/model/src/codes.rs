@@ -38,6 +38,22 @@ pub struct Definition {
     pub cause: Option<&'static str>,
 }
 
+/// Defines a constant for each of a check's own codes, and `ALL`, which lists them.
+#[macro_export]
+macro_rules! own_codes {
+    ($($constant:ident $name:literal $effect:ident $cause:literal $meaning:literal $action:literal)+) => {
+        $(pub const $constant: $crate::codes::Code = $crate::codes::Code::Own(&$crate::codes::Definition {
+            name: $name,
+            effect: $crate::codes::Effect::$effect,
+            meaning: $meaning,
+            action: $action,
+            cause: Some($cause),
+        });)+
+
+        pub const ALL: &[$crate::codes::Code] = &[$($constant),+];
+    };
+}
+
 macro_rules! codes {
     ($($variant:ident $name:literal $effect:ident $meaning:literal $action:literal)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -47,6 +47,11 @@ pub enum Rule {
         most: f64,
         excess: Code,
     },
+    /// A share that the check works out, and what it means when that is low.
+    AtLeast {
+        least: f64,
+        shortfall: Code,
+    },
     /// A share of the best of the node's other GPUs. The model or the check may add a floor.
     Peers {
         floor: f64,
@@ -94,6 +99,9 @@ impl Rule {
             Self::Peers { floor, .. } => format!("{} of the best peer", percent(floor)),
             Self::BestOfLink { floor } => format!("{} of the link, and peers", percent(floor)),
             Self::AtMost { most, excess } => format!("{most}, or {}", excess.effect().name()),
+            Self::AtLeast { least, shortfall } => {
+                format!("{}, or {}", percent(least), shortfall.effect().name())
+            }
             Self::NoRise(code) => format!("none, or {}", code.effect().name()),
         }
     }

@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rackqual_shared::wire::Sign;
 use rackqual_shared::wire::task::Envelope;
 use serde::de::DeserializeOwned;
 use serde::ser::{Error, SerializeMap};
@@ -31,12 +32,13 @@ pub struct Kind<T> {
     pub name: &'static str,
     fault: fn(&T) -> Option<Fault>,
     metric: fn(&T) -> Option<&str>,
+    signs: fn(&T) -> Vec<Sign>,
     is_reading: bool,
 }
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Kind<T> {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, fault: |_| None, metric: |_| None, is_reading: false }
+        Self { name, fault: |_| None, metric: |_| None, signs: |_| Vec::new(), is_reading: false }
     }
 
     /// For an observation that can show a fault. Such a job is never forgotten or run again.
@@ -47,6 +49,11 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Kind<T> {
     /// For an observation that gives figures of a metric, which its check must then have.
     pub const fn of_metric(self, metric: fn(&T) -> Option<&str>) -> Self {
         Self { metric, ..self }
+    }
+
+    /// For an observation of counters or of parts, which are then followed from reading to reading.
+    pub const fn with_signs(self, signs: fn(&T) -> Vec<Sign>) -> Self {
+        Self { signs, ..self }
     }
 
     /// For work that only reads counters. It is done afresh when a run is resumed.
@@ -68,6 +75,7 @@ pub trait Schema: Sync {
     fn pack(&self, value: &dyn Any) -> Result<Envelope>;
     fn fault(&self, value: &dyn Any) -> Option<Fault>;
     fn metric<'a>(&self, value: &'a dyn Any) -> Option<&'a str>;
+    fn signs(&self, value: &dyn Any) -> Vec<Sign>;
     fn is_reading(&self) -> bool;
 }
 
@@ -106,6 +114,10 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Schema for Kind<T>
         (self.metric)(value.downcast_ref()?)
     }
 
+    fn signs(&self, value: &dyn Any) -> Vec<Sign> {
+        value.downcast_ref().map(self.signs).unwrap_or_default()
+    }
+
     fn is_reading(&self) -> bool {
         self.is_reading
     }
@@ -138,6 +150,10 @@ impl Record {
     /// The metric that it gives figures of.
     pub fn metric(&self) -> Option<&str> {
         self.schema.metric(&*self.value)
+    }
+
+    pub fn signs(&self) -> Vec<Sign> {
+        self.schema.signs(&*self.value)
     }
 
     pub fn is_reading(&self) -> bool {

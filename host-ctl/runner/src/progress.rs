@@ -42,7 +42,8 @@ impl Progress {
         let mut names = [gpus, dpus, nics].concat();
         let loads = |subject| history.checks_on(subject).any(|check| check.role != Role::Passive);
         names.extend(rails.iter().filter(|_| loads(Subject::Rail)).cloned());
-        names.extend(loads(Subject::Node).then(|| NODE.into()));
+        let is_passive = history.header.plan.profile == rackqual_model::plan::Profile::Passive;
+        names.extend((loads(Subject::Node) && !is_passive).then(|| NODE.into()));
         let screen = MultiProgress::new();
         let live = (Term::stderr().is_term() && !screen.is_hidden()).then(|| {
             let style = ProgressStyle::with_template("{prefix:6} {bar:20.cyan/dim} {wide_msg}")

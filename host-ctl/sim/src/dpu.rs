@@ -30,9 +30,10 @@ pub fn serve(root: PathBuf, seed: u64, faults: &[Fault]) -> Result<()> {
         }
     }
     let load = move || Ok(doca_sim::link(card.clone())?);
+    let arm = crate::host::arm(&root, faults);
     let faults = faults.iter().filter_map(|fault| cable_fault(fault.kind)).collect();
     let net = Box::new(SimulatedNetwork(Cable { root: root.clone(), faults, seed }));
-    worker::serve(&Platform { root, device: None, load: Box::new(load), net })
+    worker::serve(&Platform { root, device: None, load: Box::new(load), net, arm })
 }
 
 /// A worker dies with its agent, so it never sees another parent.

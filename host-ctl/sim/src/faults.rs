@@ -4,13 +4,13 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use rackqual_dram::sim::DIMMS;
 use rackqual_gpu::management::Function;
 use rackqual_model::catalogue::Subject;
+use rackqual_model::fabric::LinkLayer;
 use rackqual_model::names::{dpu_label, gpu_label, nic_label, rail_label};
 use rackqual_model::{names, units};
 
-use super::{MOST_GPUS, SimulatedNode};
+use super::{MOST_GPUS, SimulatedNode, host};
 
 /// The index of a fault that is on every GPU, or every rail.
 const ALL: usize = usize::MAX;
@@ -60,6 +60,8 @@ pub enum FaultKind {
     PutLost,
     /// The driver still lists the GPU, and cannot reach it (fail)
     OffBus,
+    /// The driver never answers a question about it (fail)
+    DriverStuck,
     /// Memory has errors that ECC cannot correct (fail)
     EccUncorrectable,
     /// A bad row is waiting for a reset (fail)
@@ -144,6 +146,34 @@ pub enum FaultKind {
     NoPath,
     /// One bit of one word is read back inverted, and EDAC counts it (fail)
     DimmFlip,
+    /// Its slot is empty (fail)
+    DimmMissing,
+    /// Its vector unit gets one bit wrong (fail)
+    CoreWrong,
+    /// It runs at a quarter of its clock (fail)
+    CoreSlow,
+    /// It is past its rated life, and has few spare blocks (fail)
+    DiskWorn,
+    /// The driver has given it up (fail)
+    DiskDead,
+    /// It reads at 3% of its rate (fail)
+    DiskSlow,
+    /// Each read has a wrong bit (fail)
+    DiskCorrupt,
+    /// Its file system has met an error, and turned read-only (fail)
+    DiskReadOnly,
+    /// It stands still, and the fans are no longer redundant (fail)
+    FanFailed,
+    /// It has lost its input, and the supplies are no longer redundant (fail)
+    PsuLost,
+    /// The 12 V rail is under its critical limit (fail)
+    VoltageLow,
+    /// The BMC has logged an uncorrected machine check (fail)
+    MachineCheck,
+    /// The board's battery is low (pass, with a warning)
+    BatteryLow,
+    /// The BMC never answers (pass, with a warning)
+    BmcSilent,
     /// One element of its result from a collective operation is wrong (fail)
     CollectiveWrong,
     /// It never enters a collective operation (fail)
@@ -152,6 +182,12 @@ pub enum FaultKind {
     Straggler,
     /// The port has no link (fail)
     PortDown,
+    /// The card has left the bus (fail)
+    NicLost,
+    /// The card's PCIe link trains to half its lanes (fail)
+    NicNarrow,
+    /// The RoCE port has lost its address (fail)
+    GidMissing,
     /// The link trains to half its rate (fail)
     PortSlow,
     /// The link goes down and comes back under load (fail)
@@ -183,8 +219,10 @@ impl FaultKind {
             Self::EuSlow | Self::EuDead | Self::EuCorrupt | Self::DpaHang | Self::AgentLost => {
                 Subject::Dpu
             }
-            Self::DimmFlip => Subject::Node,
             Self::PortDown
+            | Self::NicLost
+            | Self::NicNarrow
+            | Self::GidMissing
             | Self::PortSlow
             | Self::PortFlaps
             | Self::CableDegraded
@@ -195,6 +233,7 @@ impl FaultKind {
             | Self::OldFirmware
             | Self::RailsSwapped
             | Self::UplinkDegraded => Subject::Rail,
+            _ if host::faults::parts(self).is_some() => Subject::Node,
             _ if super::nic::cable_fault(self).is_some() => Subject::Nic,
             _ => Subject::Gpu,
         }
@@ -209,6 +248,8 @@ impl FaultKind {
             Self::CableDegraded => Some(0.2),
             Self::NicSlow => Some(0.3),
             Self::AcsOn => Some(0.6),
+            Self::CoreSlow => Some(0.75),
+            Self::DiskSlow => Some(0.97),
             _ => None,
         }
     }
@@ -224,7 +265,7 @@ impl FaultKind {
             Subject::Gpu => (0..MOST_GPUS).map(gpu_label).collect(),
             Subject::Dpu => vec![dpu_label(0)],
             Subject::Nic => vec![nic_label(0)],
-            Subject::Node => (0..DIMMS).map(|index| format!("dimm{index}")).collect(),
+            Subject::Node => host::faults::parts(self).unwrap_or_default().0,
         }
     }
 
@@ -235,7 +276,7 @@ impl FaultKind {
             let on = match kind.subject() {
                 Subject::Gpu if kind.is_on_a_pair() => "a pair, as gpu2:gpu5",
                 Subject::Gpu => "a GPU",
-                Subject::Node => "dimm0 to dimm7",
+                Subject::Node => host::faults::parts(*kind)?.1,
                 Subject::Dpu => "dpu0",
                 Subject::Nic => "nic0",
                 Subject::Rail if kind.is_on_a_pair() => "a pair, as rail2:rail5",
@@ -350,6 +391,10 @@ impl Fault {
             "{self}: the simulated node has no {}, since its rails number {}",
             rail_label(index),
             rails.iter().filter(|rail| rail.absence.is_none()).count()
+        );
+        ensure!(
+            self.kind != FaultKind::GidMissing || rails[index].link_layer == LinkLayer::Ethernet,
+            "{self}: the simulated node's rails are InfiniBand; try --set simulate.platform=hgx-h20"
         );
         Ok(())
     }

@@ -90,7 +90,7 @@ impl SimulatedNode {
         const ACTION: &str = "cannot write the simulated node's files";
         let files = tempfile::tempdir().context(ACTION)?;
         let healthy = Self::new(platform, batch, seed, Vec::new(), files.path());
-        host::write_files(files.path(), batch)
+        host::write_files(files.path(), batch, faults)
             .and_then(|()| dpu::write_files(files.path()))
             .and_then(|()| healthy.platform.write_tree(&healthy.root(), batch))
             .context(ACTION)?;
@@ -182,6 +182,13 @@ impl Node for SimulatedNode {
     }
 
     fn examine_gpu(&self, pci_address: &str, turn: u32) -> Vec<Sign> {
+        while self
+            .platform
+            .number_of(pci_address)
+            .is_some_and(|it| self.has(it, FaultKind::DriverStuck))
+        {
+            std::thread::park();
+        }
         let _nvml_counts_them_too = self.count_pcie_errors(pci_address, turn);
         self.management(turn, false).examine_gpu(pci_address)
     }

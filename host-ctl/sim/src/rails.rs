@@ -65,6 +65,21 @@ impl SimulatedNode {
                 Platform::write_file(&self.port_file(&rail, name), text)?;
             }
         }
+        for rail in self.rails_with(NicNarrow) {
+            Platform::write_file(&self.device_file(&rail, "device/current_link_width"), "8")?;
+        }
+        for rail in self.rails_with(GidMissing) {
+            // The first two entries are its link-local address.
+            for entry in ["gids/2", "gids/3"] {
+                Platform::write_file(&self.port_file(&rail, entry), &["0000"; 8].join(":"))?;
+            }
+        }
+        for rail in self.rails_with(NicLost) {
+            let on_the_bus = rail.pci_address.iter().map(|it| format!("bus/pci/devices/{it}"));
+            for link in on_the_bus.chain([format!("class/infiniband/{}", rail.device)]) {
+                fs::remove_file(self.sysfs().0.join(link))?;
+            }
+        }
         Ok(())
     }
 

@@ -252,7 +252,7 @@ fn find_dpus(
     plan: &Plan,
     simulated_worker: Option<Vec<String>>,
 ) -> Result<(Vec<Target>, Survey)> {
-    if !plan.covers(Subject::Dpu) {
+    if !plan.covers(Subject::Dpu) && (request.dpus.is_empty() || !plan.can_test(Subject::Dpu)) {
         ensure!(
             request.dpus.is_empty(),
             "--dpu is given, but none of the chosen checks is for a DPU"

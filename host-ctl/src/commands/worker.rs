@@ -1,10 +1,12 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
 use rackqual_checks::Platform;
 use rackqual_dram::Machine;
 use rackqual_gpu::cuda::CudaNode;
+use rackqual_host::Linux;
 use rackqual_model::plan::Shape;
 use rackqual_runner::worker::serve;
 use rackqual_sim::selftest::{Plant, Planted};
@@ -90,6 +92,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
     let platform = match arguments.simulated_node()? {
         Some(node) => Platform {
             dram: rackqual_sim::host::dram(&node.files, &node.faults),
+            host: rackqual_sim::host::hardware(&node.files, &node.faults),
             verbs: Box::new(node.clone()),
             node: Box::new(node),
             only_measures,
@@ -98,6 +101,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
         None => Platform {
             node: Box::new(CudaNode { unplaced }),
             dram: Machine::real("/"),
+            host: Arc::new(Linux { root: "/".into() }),
             verbs: Box::new(rackqual_rdma::Ibverbs),
             only_measures,
             may_run_commands,

@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use rackqual_shared::linux::sysfs::Sysfs;
+
 use crate::files::{self, number, numbered};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +34,8 @@ pub fn dimms(root: &Path) -> Vec<Dimm> {
 pub struct Counters {
     pub dimms: Vec<EccErrors>,
     /// Errors for which the controller could name no DIMM.
-    unplaced_corrected: u64,
-    unplaced_uncorrected: u64,
+    pub unplaced_corrected: u64,
+    pub unplaced_uncorrected: u64,
 }
 
 impl Counters {
@@ -56,7 +58,18 @@ impl Counters {
                 rows.iter().for_each(|(_, row)| all.read_row(row, first));
             }
         }
+        all.leave_gaps(root);
         all
+    }
+
+    /// A missing DIMM keeps its number, so those after it keep theirs.
+    fn leave_gaps(&mut self, root: &Path) {
+        let slots =
+            if self.dimms.is_empty() { Vec::new() } else { Sysfs(root.join("sys")).dimm_slots() };
+        let numbers = || slots.iter().filter(|slot| slot.bytes > 0).filter_map(|slot| slot.number);
+        if numbers().count() == self.dimms.len() {
+            self.dimms.iter_mut().zip(numbers()).for_each(|(it, number)| it.dimm.index = number);
+        }
     }
 
     fn read_slot(&mut self, slot: &Path, merge_from: usize) {

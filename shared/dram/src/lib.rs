@@ -25,11 +25,13 @@ use std::path::PathBuf;
 
 use rackqual_shared::wire::Failure;
 
-pub use edac::{Dimm, EccErrors, dimms};
+pub use edac::{Counters, Dimm, EccErrors, dimms};
+pub use files::meminfo_bytes;
 pub use outcome::{NodeOutcome, Outcome, Placement, Rates, WrongData};
 pub use passes::test;
 pub use sizing::Limit;
-pub use topology::{SkipReason, SkippedNode};
+pub use threads::pin_to;
+pub use topology::{SkipReason, SkippedNode, affinity};
 
 type Result<T> = std::result::Result<T, Failure>;
 

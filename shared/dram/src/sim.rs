@@ -66,7 +66,7 @@ fn controller_folder(root: &Path, node: u32) -> PathBuf {
 }
 
 /// Each channel has two slots, of which the first is populated.
-fn dimm_folder(root: &Path, dimm: u32) -> PathBuf {
+pub fn dimm_folder(root: &Path, dimm: u32) -> PathBuf {
     controller_folder(root, node_of(dimm)).join(format!("dimm{}", dimm % DIMMS_PER_NODE * 2))
 }
 

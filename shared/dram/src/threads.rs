@@ -160,7 +160,8 @@ impl Control {
     }
 }
 
-fn pin_to(cpu: u32) -> bool {
+/// Holds the calling thread to one CPU.
+pub fn pin_to(cpu: u32) -> bool {
     let (cpu, mut set) = (cpu as usize, CpuSet::new());
     cpu < CpuSet::MAX_CPU && {
         set.set(cpu);

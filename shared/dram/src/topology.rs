@@ -96,7 +96,8 @@ impl Topology {
     }
 }
 
-fn affinity() -> Option<Vec<u32>> {
+/// The CPUs that this thread may use.
+pub fn affinity() -> Option<Vec<u32>> {
     let set = sched_getaffinity(None).ok()?;
     let cpus = (0..).take(CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu as usize));
     Some(cpus.collect::<Vec<u32>>()).filter(|cpus| !cpus.is_empty())

@@ -6,7 +6,7 @@ use super::client::{ANSWER_TIMEOUT, explain, out_of_turn};
 use super::{Client, Incoming, LinkError, Outgoing, Stream};
 use crate::wire::agent::{Request, Response, Workload};
 use crate::wire::task::{Awaits, Envelope, Instruction, Task, Update};
-use crate::wire::{Job, Work};
+use crate::wire::{Job, UNKNOWN_WORKLOAD, Work};
 
 impl Client {
     /// Whether the agent can run the workload of this name and version.
@@ -25,7 +25,7 @@ impl Client {
         let Envelope { name, version, .. } = &task.work;
         if !self.knows(name, *version).await? {
             return Err(LinkError::Version(format!(
-                "agent {} does not know this check ({name}, version {version})",
+                "agent {} {UNKNOWN_WORKLOAD} ({name}, version {version})",
                 self.hello.program
             )));
         }

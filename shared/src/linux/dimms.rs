@@ -70,24 +70,35 @@ fn labelled(listed: Vec<Listed>) -> Vec<DimmSlot> {
 }
 
 /// Firmware lists each socket's slots together and in the same order, and sockets are filled alike.
-/// A socket that has a DIMM where the fullest has none is laid out in some other way.
+/// Two that have under half of their full slots in common are laid out in some other way, and slots
+/// that are all empty are those of a socket with no CPU.
 fn find_twins(slots: &mut [DimmSlot], sockets: usize) {
     if sockets < 2 || !slots.len().is_multiple_of(sockets) {
         return;
     }
-    let each = slots.len() / sockets;
-    let count = |socket: &&[DimmSlot]| socket.iter().filter(|slot| slot.bytes > 0).count();
-    let Some(fullest) = slots.chunks(each).max_by_key(count).map(<[DimmSlot]>::to_vec) else {
-        return;
-    };
+    let (each, all) = (slots.len() / sockets, slots.to_vec());
     for socket in slots.chunks_mut(each) {
-        if socket.iter().zip(&fullest).all(|(own, twin)| own.bytes == 0 || twin.bytes > 0) {
-            let pairs = socket.iter_mut().zip(&fullest);
-            for (own, twin) in pairs.filter(|(own, twin)| own.bytes == 0 && twin.bytes > 0) {
-                own.twin = Some(twin.label.clone());
+        for other in all.chunks(each) {
+            let pairs = || socket.iter().zip(other).map(|(a, b)| (a.bytes > 0, b.bytes > 0));
+            let common = pairs().filter(|&(own, theirs)| own && theirs).count();
+            let only_own = pairs().filter(|&(own, theirs)| own && !theirs).count();
+            if common > 0 && common >= only_own && are_in_step(socket, other) {
+                let empty =
+                    socket.iter_mut().zip(other).filter(|(a, b)| a.bytes == 0 && b.bytes > 0);
+                empty.for_each(|(own, twin)| own.twin = Some(twin.label.clone()));
             }
         }
     }
+}
+
+/// Where one socket has more slots than the other, the numbers in the halves' labels fall out of step.
+fn are_in_step(one: &[DimmSlot], other: &[DimmSlot]) -> bool {
+    let number = |slot: &DimmSlot| {
+        slot.label.rsplit(|c: char| !c.is_ascii_digit()).find_map(|it| it.parse::<u32>().ok())
+    };
+    let pairs =
+        one.iter().zip(other).filter_map(|(a, b)| Some(number(a)?.wrapping_sub(number(b)?)));
+    pairs.clone().min() == pairs.max()
 }
 
 fn meaningful(text: &str) -> Option<String> {
@@ -227,9 +238,23 @@ mod tests {
         assert_eq!(twins(2, "10101010"), []);
         assert_eq!(twins(2, "10101000"), [("6".into(), "2".into())]);
         assert_eq!(twins(2, "00101010"), [("0".into(), "4".into())]);
+        assert_eq!(twins(2, "10111101"), [("1".into(), "5".into()), ("6".into(), "2".into())]);
         assert_eq!(twins(2, "10100101"), []);
+        assert_eq!(twins(2, "10100000"), []);
         assert_eq!(twins(1, "10101000"), []);
         assert_eq!(twins(2, "1010100"), []);
+    }
+
+    #[test]
+    fn a_board_with_more_slots_at_one_socket_has_no_twins() {
+        let slot = |label: &str| DimmSlot {
+            label: label.into(),
+            bytes: (!["A5", "A6"].contains(&label)).into(),
+            ..DimmSlot::default()
+        };
+        let mut slots = Vec::from_iter("A1 A2 A3 A4 A5 A6 B1 B2 B3 B4".split(' ').map(slot));
+        find_twins(&mut slots, 2);
+        assert!(slots.iter().all(|slot| slot.twin.is_none()));
     }
 
     #[test]

@@ -40,6 +40,9 @@ pub use observation::{
     Metric, Miscompare, Observation, Placement, Series, Spread, WrongAnswers, WrongSums,
 };
 
+/// How a controller words an agent's lack of a workload. Journals hold it, so it never changes.
+pub const UNKNOWN_WORKLOAD: &str = "does not know this check";
+
 pub type Name = heapless::String<64>;
 pub type Text = heapless::String<240>;
 pub type List<T, const N: usize> = heapless::Vec<T, N>;

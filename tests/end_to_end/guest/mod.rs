@@ -2,6 +2,7 @@
 
 mod fabric;
 mod health;
+mod host;
 mod service;
 mod traffic;
 mod trials;

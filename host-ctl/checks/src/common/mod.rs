@@ -3,6 +3,7 @@
 pub mod between_gpus;
 pub mod dpa;
 pub mod fabric;
+pub mod host;
 pub mod traffic;
 pub mod trial;
 

@@ -1,19 +1,24 @@
 //! `host.memory`: the integrity and bandwidth of the host's DRAM, on every NUMA node at once.
 
-mod rules;
+mod population;
+pub(crate) mod rules;
 #[cfg(test)]
 mod tests;
 mod workload;
 
+use rackqual_host::memory::Reading;
 use rackqual_model::catalogue::{Spec, Subject};
 use rackqual_model::job::{Claim, Job};
-use rackqual_model::metric::{Axis, Metric, Rule, if_available, metric};
+use rackqual_model::metric::{Axis, Metric, Presence, Rule, if_available, metric};
 use rackqual_model::plan::Profile;
 use rackqual_model::record::Kind;
 use rackqual_model::units::{self, Unit};
 
-use self::workload::{ECC_ERRORS, GAP, Request, WRONG_DATA};
+use self::population::{COUNTS, READING, SLOT, TOTALS};
+use self::workload::{ECC_ERRORS, GAP, WRONG_DATA};
+pub(crate) use self::workload::{Request, test};
 use crate::check::Definition;
+use crate::common::host;
 use crate::parameter::{GIB, MIB, Parameter, size_in, some_share, unless};
 use crate::workload::Workload;
 use crate::{Check, Turn};
@@ -27,23 +32,28 @@ const SIMULATED_BYTES: u64 = 8 * MIB;
 static WORK: Kind<Request> = Kind::new("host_memory");
 
 #[derive(Default)]
-pub struct HostMemory(Request);
+pub struct HostMemory(pub(crate) Request);
 
 pub(crate) fn definition() -> Definition<HostMemory> {
     Definition {
         spec: Spec {
             id: ID,
-            subjects: &[Subject::Node],
-            summary: "Pattern tests and bandwidth of the host's memory, on every NUMA node",
+            subjects: host::SUBJECTS,
+            optional: host::OPTIONAL,
+            also_reads: true,
+            summary: "The host's DIMMs and their errors, and pattern tests and bandwidth on every NUMA node",
             needs: "only Linux; EDAC to name a DIMM, and root for a physical address",
             metrics: metrics(),
-            observations: vec![&WRONG_DATA, &ECC_ERRORS, &GAP],
-            codes: rules::CODES.into(),
+            observations: vec![&WRONG_DATA, &ECC_ERRORS, &GAP, &SLOT, &COUNTS, &TOTALS],
+            codes: [&rules::CODES, population::ALL].concat(),
             runs_beside_gpus: true,
             ..Spec::default()
         },
         parameters: parameters(),
-        workloads: vec![Workload::on_host(&WORK, workload::run)],
+        workloads: vec![
+            Workload::on_host(&WORK, workload::run),
+            Workload::on_host(&READING, workload::read),
+        ],
         rules: &rules::DimmRules,
         ..Definition::default()
     }
@@ -57,6 +67,17 @@ impl Check for HostMemory {
         if simulated {
             self.0.most_bytes = Some(SIMULATED_BYTES);
         }
+    }
+
+    fn readings(&self, turn: &Turn) -> Vec<Job> {
+        // A restart may have lost a DIMM.
+        let resumes = turn.history().resumptions.len();
+        let has_slots = |part| turn.case(part).jobs().any(|job| job.resumes == resumes);
+        let of_parts = |with_slots| {
+            let parts = turn.only(|part| has_slots(part) != with_slots);
+            host::readings(&parts, READING.with(Reading { with_slots }))
+        };
+        [true, false].into_iter().flat_map(of_parts).collect()
     }
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
@@ -100,12 +121,16 @@ fn parameters() -> Vec<Parameter<HostMemory>> {
 }
 
 fn metrics() -> Vec<Metric> {
-    let plain = |name: &str, unit, meaning: &str| metric(name, unit, Rule::Unjudged, meaning);
+    // An Arm's memory is tested by dpu.health.
+    let plain = |name: &str, unit, meaning: &str| Metric {
+        presence: Presence::On(Subject::Node),
+        ..metric(name, unit, Rule::Unjudged, meaning)
+    };
     let by_node = |name, meaning| Metric {
         axis: Some(Axis::Units("numa")),
         ..plain(name, Unit::BytesPerSecond, meaning)
     };
-    vec![
+    let of_the_test = [
         plain("host_memory_tested", Unit::Bytes, "Memory under test"),
         if_available(plain("host_memory_share", Unit::Ratio, "Its share of what was available")),
         by_node("host_memory_write", "Write, by all NUMA nodes at once (traffic)"),
@@ -116,5 +141,6 @@ fn metrics() -> Vec<Metric> {
             Unit::BytesPerSecond,
             "Bytes compared, over the whole test's time",
         ),
-    ]
+    ];
+    of_the_test.into_iter().chain(population::metrics()).collect()
 }

@@ -1,14 +1,18 @@
 //! Wrong data and ECC errors, each against its DIMM where EDAC knows it.
 
 use rackqual_judge::evidence::{self, describe_miscompare};
+use rackqual_judge::metrics::Miss;
 use rackqual_judge::{Case, Rules, Usual};
+use rackqual_model::catalogue::Subject;
 use rackqual_model::codes::{Code, Definition, Effect};
 use rackqual_model::machine::NODE;
 use rackqual_model::metric::Metric;
-use rackqual_model::results::{CheckResult, Finding};
+use rackqual_model::results::{CheckResult, Finding, JudgedMetric};
 use rackqual_shared::wire::{Failure, FailureKind};
 
+use super::population;
 use super::workload::{ECC_ERRORS, EccErrors, GAP, Slot, WRONG_DATA, WrongData};
+use crate::common::host;
 
 const MISCOMPARE: Code = Code::Own(&Definition {
     name: "dimm-miscompare",
@@ -17,17 +21,17 @@ const MISCOMPARE: Code = Code::Own(&Definition {
     action: "Take the node out of service and replace the DIMM. If none is named, find it in the BMC's event log by the time and address.",
     cause: None,
 });
-const UNCORRECTED: Code = Code::Own(&Definition {
+pub const UNCORRECTED: Code = Code::Own(&Definition {
     name: "dimm-uncorrected",
     effect: Effect::Fail,
     meaning: "A DIMM had an error that ECC could not correct",
     action: "Take the node out of service and replace the DIMM.",
     cause: None,
 });
-const CORRECTED: Code = Code::Own(&Definition {
+pub const CORRECTED: Code = Code::Own(&Definition {
     name: "dimm-corrected",
     effect: Effect::Warn,
-    meaning: "ECC corrected errors in a DIMM during the test",
+    meaning: "ECC corrected errors in a DIMM",
     action: "Run host.memory again with a larger share; if the count keeps rising, replace the DIMM.",
     cause: Some("hardware"),
 });
@@ -51,6 +55,10 @@ pub const CODES: [Code; 5] = [MISCOMPARE, UNCORRECTED, CORRECTED, UNAVAILABLE, P
 pub struct DimmRules;
 
 impl Rules for DimmRules {
+    fn derive(&self, case: Case, metric: &Metric) -> Option<f64> {
+        population::derive(case, &metric.name)
+    }
+
     fn wrong_results(&self, case: Case) -> Vec<Finding> {
         let mut findings: Vec<Finding> = case.seen(&WRONG_DATA).map(wrong_data).collect();
         for finding in case.seen(&ECC_ERRORS).map(ecc_errors) {
@@ -73,10 +81,31 @@ impl Rules for DimmRules {
 
     fn examine(&self, case: Case, result: &mut CheckResult) {
         result.findings.extend(case.seen(&GAP).map(|gap| case.finding(PARTIAL, gap)));
+        population::examine(case, result);
     }
 
-    fn why_skipped(&self, case: Case, _: &CheckResult) -> Option<String> {
-        case.history.found_no_device().then(|| "the run ended when it found no GPU".into())
+    fn blame(&self, case: Case, miss: Miss) -> Vec<Finding> {
+        population::blame(case, miss, &self.wrong_results(case))
+    }
+
+    fn is_complete(&self, case: Case, metrics: &[JudgedMetric]) -> bool {
+        let only_reads = host::is_passive(case) || case.is_on(Subject::Dpu);
+        if only_reads { host::has_ended(case) } else { case.gave_its_figures(metrics) }
+    }
+
+    fn why_skipped(&self, case: Case, result: &CheckResult) -> Option<String> {
+        host::why_skipped(case, result)
+    }
+
+    /// An earlier release read no DPU's DIMMs, and its journals keep their verdicts.
+    fn judge_all(&self, cases: &[Case]) -> Vec<CheckResult> {
+        let reads =
+            |case: &&Case| case.history.jobs.iter().any(|job| job.work.is(&population::READING));
+        cases
+            .iter()
+            .filter(|case| case.is_on(Subject::Node) || reads(case))
+            .map(|it| it.judge())
+            .collect()
     }
 
     /// The simulated host's memory is this machine's, and runs at whatever speed that has to spare.

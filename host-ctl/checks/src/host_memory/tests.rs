@@ -29,3 +29,56 @@ fn two_bad_dimms_are_both_named_though_neither_is_known_to_hold_the_word() {
         ["dimm-miscompare@node", "dimm-uncorrected@dimm0", "dimm-uncorrected@dimm2"]
     );
 }
+
+#[test]
+fn a_missing_dimm_is_named_by_its_slot_and_the_others_keep_their_numbers() {
+    let run = rehearse(ID).fault("dimm-missing@dimm3").run();
+    assert_eq!(run.blames(), ["dimm-missing@dimm3"]);
+    assert_eq!(
+        run.message(),
+        "P1-DIMMD1 is empty, and P2-DIMMD1 in its place at another socket is full"
+    );
+    let more = rehearse(ID)
+        .fault("dimm-missing@dimm1")
+        .fault("dimm-missing@dimm6")
+        .fault("dimm-flip@dimm5");
+    assert_eq!(
+        more.run().blames(),
+        ["dimm-miscompare@dimm5", "dimm-missing@dimm1", "dimm-missing@dimm6"]
+    );
+    rehearse(ID).fault("dimm-missing@dimm3").set("limits.dimms_missing=off").run().passes();
+}
+
+#[test]
+fn sockets_that_lack_the_same_dimm_warn_and_fail_a_plan_that_counts_them() {
+    let both = || rehearse(ID).fault("dimm-missing@dimm1").fault("dimm-missing@dimm5");
+    assert_eq!(both().run().blames(), ["dimms-odd@node"]);
+    assert!(both().set("limits.dimms=8").run().blames().contains(&"limit-missed@node".into()));
+}
+
+#[test]
+fn a_dimm_that_is_listed_and_unused_fails_once_edac_lacks_it_too() {
+    let short =
+        || rehearse(ID).set("profile=passive").file("proc/meminfo", "MemTotal: 461000000 kB");
+    assert_eq!(short().run().blames(), ["dimms-odd@node"]);
+    let proved = short().file("sys/devices/system/edac/mc/mc1/dimm2/size", "0").run();
+    assert_eq!(proved.blames(), ["dimm-missing@node"]);
+}
+
+#[test]
+fn the_passive_profile_reads_the_dimms_and_their_errors_and_tests_nothing() {
+    let passive = || rehearse(ID).set("profile=passive");
+    let run = passive().run().passes();
+    assert_eq!(
+        ["dimms", "dimm_speed"].map(|it| run.metric("node", it).unwrap().value),
+        [8.0, 4.8e9]
+    );
+    assert!(run.metric("node", "host_memory_tested").is_none());
+    let counted = |file, count| {
+        passive().file(&format!("sys/devices/system/edac/mc/mc1/{file}"), count).run()
+    };
+    counted("dimm2/dimm_ce_count", "100").passes();
+    assert_eq!(counted("dimm2/dimm_ce_count", "101").blames(), ["dimm-corrected@dimm5"]);
+    assert_eq!(counted("dimm2/dimm_ue_count", "1").blames(), ["dimm-uncorrected@dimm5"]);
+    assert_eq!(counted("ue_noinfo_count", "1").blames(), ["dimm-uncorrected@node"]);
+}

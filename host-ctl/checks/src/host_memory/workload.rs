@@ -2,6 +2,7 @@
 
 use rackqual_dram::{Dimm, NodeOutcome, Outcome, Placement, Rates, Step};
 use rackqual_gpu::Result;
+use rackqual_host::memory::{self, Reading};
 use rackqual_model::observations::always;
 use rackqual_model::record::{Fault, Kind};
 use rackqual_model::units::Unit;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Controller;
 use crate::bench::HostBench;
+use crate::common::host::Line;
 
 pub static WRONG_DATA: Kind<WrongData> = Kind::new("dram_miscompare").showing(always);
 pub static ECC_ERRORS: Kind<EccErrors> = Kind::<EccErrors>::new("dimm_errors")
@@ -55,15 +57,28 @@ pub struct EccErrors {
     pub uncorrected: u64,
 }
 
-pub fn run(bench: &mut HostBench, &Request { share, most_bytes, passes }: &Request) -> Result<()> {
-    let request = rackqual_dram::Request { share, most_bytes, passes, seed: bench.seed };
+pub fn read(bench: &mut HostBench, reading: &Reading) -> Result<()> {
+    memory::read(&bench.platform.host, reading, bench.seed, &mut Line(bench.controller))
+}
+
+pub fn run(bench: &mut HostBench, request: &Request) -> Result<()> {
+    let outcome = test(bench, request, bench.seed)?;
+    gaps(&outcome).into_iter().try_for_each(|gap| bench.controller.observe(GAP.with(gap)))?;
+    report_figures(bench.controller, &outcome)
+}
+
+/// Reports only the faults that it finds.
+pub fn test(
+    bench: &mut HostBench,
+    &Request { share, most_bytes, passes }: &Request,
+    seed: u64,
+) -> Result<Outcome> {
+    let request = rackqual_dram::Request { share, most_bytes, passes, seed };
     let controller = &mut *bench.controller;
     // A host that swaps or is starved goes quiet too, so silence says nothing against its memory.
     let progress = &mut |step: Step, done| controller.step(step.name(), done, Awaits::Software);
     let outcome = rackqual_dram::test(&bench.platform.dram, &request, progress)?;
-    report_faults(controller, &outcome)?;
-    gaps(&outcome).into_iter().try_for_each(|gap| controller.observe(GAP.with(gap)))?;
-    report_figures(controller, &outcome)
+    report_faults(controller, &outcome).map(|()| outcome)
 }
 
 fn report_faults(controller: &mut dyn Controller, outcome: &Outcome) -> Result<()> {

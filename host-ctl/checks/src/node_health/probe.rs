@@ -54,19 +54,9 @@ fn reading(answer: &Answer) -> Reading {
     let lookback = answer.work.get(&REST).and_then(|question| question.lookback_seconds);
     let (mut reading, mut log) = (Reading::default(), Collector::default());
     for sign in answer.observations.iter().filter_map(|observation| observation.get(&SIGN)) {
-        match sign {
-            Sign::Number { owner, name, value } => {
-                let numbers = reading.numbers.entry(owner.to_string()).or_default();
-                numbers.insert(name.to_string(), *value);
-            }
-            Sign::Fact { owner, name, text } => {
-                let facts = reading.facts.entry(owner.to_string()).or_default();
-                facts.insert(name.to_string(), text.to_string());
-            }
-            Sign::Line { age_seconds, text, .. } => {
-                let old = lookback.is_some_and(|seconds| *age_seconds > seconds);
-                log.take(text, old);
-            }
+        reading.add(sign);
+        if let Sign::Line { age_seconds, text, .. } = sign {
+            log.take(text, lookback.is_some_and(|seconds| *age_seconds > seconds));
         }
     }
     let failure = answer.outcome.clone().err();

@@ -1,5 +1,6 @@
 //! `node.stress`: a burn-in, in which each kind of part is loaded alone and then all together.
 
+mod host;
 mod phases;
 mod rules;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use crate::common::between_gpus::BYTES_FROM_PEERS;
 use crate::gpu_host_copy::HostCopy;
 use crate::gpu_stress::{SIBLINGS, load_metrics};
 use crate::parameter::Parameter;
+use crate::workload::Workload;
 use crate::{Check, Plan, Turn, net_send};
 
 pub const ID: &str = "node.stress";
@@ -36,8 +38,8 @@ pub(crate) fn definition() -> Definition<BurnIn> {
     Definition {
         spec: Spec {
             id: ID,
-            subjects: &[Subject::Gpu, Subject::Dpu, Subject::Nic],
-            summary: "Burn-in: GPUs, host links, NVLinks, DPAs and send queues, alone and then together",
+            subjects: &[Subject::Gpu, Subject::Dpu, Subject::Nic, Subject::Node],
+            summary: "Burn-in: GPUs, host links, NVLinks, DPAs and send queues, alone and then together with the host's CPUs and memory",
             needs: "--profile burn-in, or to be named with --check",
             metrics: metrics(),
             role: Role::BurnIn,
@@ -45,6 +47,7 @@ pub(crate) fn definition() -> Definition<BurnIn> {
             ..Spec::default()
         },
         parameters: parameters(),
+        workloads: vec![Workload::on_host(&host::LOAD, host::run)],
         rules: &rules::BurnInRules,
         ..Definition::default()
     }
@@ -119,6 +122,13 @@ fn metrics() -> Vec<Metric> {
         ),
         ("burn_in_dpa_rounds", Unit::Count, Rule::Unjudged, "Rounds that a DPA ran"),
         ("burn_in_frames", Unit::Count, Rule::Unjudged, "Frames received with every byte right"),
+        (host::CPU_ROUNDS, Unit::Count, Rule::Unjudged, "Checked rounds that the host's CPUs ran"),
+        (
+            host::BYTES_VERIFIED,
+            Unit::Bytes,
+            Rule::Unjudged,
+            "Read from the host's memory and compared",
+        ),
     ];
     let mut metrics = load_metrics("burn_in_seconds", &own);
     let judged = |metric: &Metric| matches!(metric.rule, Rule::NoRise(_) | Rule::Coverage { .. });

@@ -13,7 +13,7 @@ use rackqual_shared::wire::jobs;
 use rackqual_shared::wire::load::Load;
 use rackqual_shared::wire::net::{Frames, Send};
 
-use super::BurnIn;
+use super::{BurnIn, host};
 use crate::Turn;
 use crate::common::between_gpus::load_every_path;
 use crate::common::traffic::rules::accounts;
@@ -40,6 +40,7 @@ const SIMULATED_SECONDS: f64 = 30.0;
 /// Whether the part can take this stage's load at all. One that has not answered is presumed to.
 fn belongs_in(part: &Part, stage: Stage) -> bool {
     let (own_stages, applies): (&[Stage], _) = match part.identity {
+        Identity::Host => (&[], true),
         Identity::Dpu(info) => (&[Stage::Dpas], info.is_none() || part.can(Capability::Dpa)),
         Identity::Nic(ports) => {
             (&[Stage::SendQueues], ports.is_none() || part.can(Capability::Ethernet))
@@ -143,8 +144,10 @@ impl<'a> Loading<'a> {
         stagger: f64,
     ) -> Option<(Vec<Job>, Shares)> {
         let first_job = |&part| Some((part, self.jobs(part, seconds, 0.0).into_iter().next()?));
+        // The host is loaded with the rest, and never alone.
+        let is_a_device = |part: &&Part| part.subject() != Some(Subject::Node);
         let queues = Some(queues(parts.iter().filter_map(first_job).collect()))
-            .filter(|all| !all.is_empty())?;
+            .filter(|all| all.iter().flatten().any(is_a_device))?;
         let stagger = stagger.min(seconds / 4.0 / queues.len() as f64) * self.pace;
         let (mut jobs, mut given) = (Vec::new(), Vec::new());
         for (place, queue) in queues.iter().enumerate() {
@@ -159,13 +162,14 @@ impl<'a> Loading<'a> {
 
     fn jobs(&self, part: &'a Part<'a>, seconds: f64, delay_seconds: f64) -> Vec<Job> {
         let turn = &Turn { parts: vec![part], ..self.turn.clone() };
-        let through_agents = match part.subject() {
+        let jobs = match part.subject() {
             Some(Subject::Dpu) => on_dpa(turn, seconds * self.pace),
             Some(Subject::Nic) => through_nic(turn, part, seconds * self.pace).map(|job| vec![job]),
+            Some(Subject::Node) => host::jobs(turn, seconds * self.pace),
             _ => return self.on_gpu(turn, seconds, delay_seconds).unwrap_or_default(),
         };
         let delay = Duration::from_secs_f64(delay_seconds);
-        through_agents.into_iter().flatten().map(|job| Job { delay, ..job }).collect()
+        jobs.into_iter().flatten().map(|job| Job { delay, ..job }).collect()
     }
 
     /// The worker waits out the delay itself, so that opening the GPUs does not undo the stagger.

@@ -8,7 +8,9 @@ use rackqual_model::codes::Code;
 use rackqual_model::metric::Metric;
 use rackqual_model::results::{CheckResult, Finding, JudgedMetric};
 use rackqual_model::units::Unit;
+use rackqual_shared::wire::Failure;
 
+use super::host;
 use crate::common::between_gpus::{BYTES_FROM_PEERS, EveryGpu, Mesh};
 use crate::common::dpa::{self, DpaRules};
 use crate::common::traffic::QUEUE_SETUP;
@@ -21,6 +23,7 @@ fn of_the_load(case: Case) -> &'static dyn Rules {
     match case.part.subject() {
         Some(Subject::Dpu) => &DpaRules,
         Some(Subject::Nic) => &SendRules,
+        Some(Subject::Node) => &host::HostRules,
         _ => &StressRules,
     }
 }
@@ -31,7 +34,9 @@ impl Rules for BurnInRules {
         match metric.name.as_str() {
             "burn_in_seconds" => Some(totals.seconds).filter(|&seconds| seconds > 0.0),
             "burn_in_dpa_rounds" => totals.sums.get(dpa::ROUNDS).copied(),
-            BYTES_FROM_PEERS => totals.sums.get(BYTES_FROM_PEERS).copied(),
+            name @ (BYTES_FROM_PEERS | host::CPU_ROUNDS | host::BYTES_VERIFIED) => {
+                totals.sums.get(name).copied()
+            }
             "burn_in_frames" => totals.frames,
             "burn_in_rate" => Some(timeline(case)?.mixed.fifths(0, 5)?.flops),
             "stress_rate_kept" if also_sends(case) => rate_kept(&timeline(case)?.mixed),
@@ -52,6 +57,19 @@ impl Rules for BurnInRules {
             findings.extend(wrong.map(|blame| blame.finding));
         }
         findings
+    }
+
+    fn failure(&self, case: Case, failure: &Failure) -> Finding {
+        match case.part.subject() {
+            Some(Subject::Node) => host::HostRules.failure(case, failure),
+            _ => evidence::from_failure(case, failure),
+        }
+    }
+
+    /// An earlier release never loaded the host, and its journals keep their verdicts.
+    fn judge_all(&self, cases: &[Case]) -> Vec<CheckResult> {
+        let has_a_result = |it: &&Case| !it.is_on(Subject::Node) || it.jobs().next().is_some();
+        cases.iter().filter(has_a_result).map(|case| case.judge()).collect()
     }
 
     fn examine(&self, case: Case, result: &mut CheckResult) {

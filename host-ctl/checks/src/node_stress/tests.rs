@@ -64,3 +64,14 @@ fn the_unit_tests_run_under_its_load_and_a_doubted_answer_ends_it() {
         assert_eq!(run.journal.history.jobs.iter().filter(|job| job.device == "gpu0").count(), 1);
     }
 }
+
+#[test]
+fn the_hosts_cpus_and_memory_are_loaded_with_the_rest_and_their_faults_are_named() {
+    let burn_in = || rehearse(ID).set("duration=2s");
+    let run = burn_in().run().passes();
+    for name in ["burn_in_cpu_rounds", "burn_in_host_bytes", "burn_in_seconds"] {
+        assert!(run.metric("node", name).unwrap().value > 0.0, "{name}");
+    }
+    assert_eq!(burn_in().fault("core-wrong@cpu3").run().blames(), ["cpu-wrong-answer@cpu3"]);
+    assert_eq!(burn_in().fault("dimm-flip@dimm6").run().blames(), ["dimm-miscompare@dimm6"]);
+}

@@ -97,14 +97,14 @@ impl BurnIn {
 fn forget_sound_jobs(jobs: &mut Vec<JobHistory>) {
     const CYCLE: u32 = 6;
     let mut turns: HashMap<(&str, u32), Vec<&JobHistory>> = HashMap::new();
-    let mut readings: HashMap<(&str, usize), Vec<usize>> = HashMap::new();
+    let mut readings: HashMap<(&str, &str, usize), Vec<usize>> = HashMap::new();
     let mut latest: HashMap<&str, u32> = HashMap::new();
     for job in jobs.iter() {
         if job.check.role == Role::BurnIn {
             turns.entry((&job.device, job.attempt)).or_default().push(job);
             latest.insert(&job.device, job.attempt);
         } else if job.work.is_reading() && job.ended_well() && !job.saw_a_fault() {
-            readings.entry((&job.device, job.resumes)).or_default().push(job.id);
+            readings.entry((job.check.id, &job.device, job.resumes)).or_default().push(job.id);
         }
     }
     let mut done_with: HashSet<usize> =

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rackqual_shared::wire::Failure;
+use rackqual_shared::wire::{Failure, Sign};
 use serde::{Deserialize, Serialize};
 
 use super::Track;
@@ -23,6 +23,22 @@ pub struct Reading {
     pub lines: Vec<KernelLine>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+}
+
+impl Reading {
+    /// Takes a number or a fact. The kernel's lines go through a `Collector`.
+    pub fn add(&mut self, sign: &Sign) {
+        match sign {
+            Sign::Number { owner, name, value } => {
+                self.numbers.entry(owner.to_string()).or_default().insert(name.to_string(), *value);
+            }
+            Sign::Fact { owner, name, text } => {
+                let facts = self.facts.entry(owner.to_string()).or_default();
+                facts.insert(name.to_string(), text.to_string());
+            }
+            Sign::Line { .. } => {}
+        }
+    }
 }
 
 /// All the readings of one device, folded together.
@@ -92,6 +108,19 @@ impl Digest {
 
     pub fn take(&mut self, at: f64, reading: Reading) {
         self.longest_gap = self.longest_gap.max(at - self.last_at.replace(at).unwrap_or(at));
+        self.take_contents(reading);
+        (self.readings, self.is_fresh, self.restarted) =
+            (self.readings.saturating_add(1), true, false);
+    }
+
+    /// Follows the numbers that another check's observation gives. They do not count as a reading.
+    pub fn take_signs(&mut self, signs: &[Sign]) {
+        let mut reading = Reading::default();
+        signs.iter().for_each(|sign| reading.add(sign));
+        self.take_contents(reading);
+    }
+
+    fn take_contents(&mut self, reading: Reading) {
         for (owner, numbers) in reading.numbers {
             let serials = self.earlier.as_ref().and_then(|it| it.serials.get(&owner));
             let serials = serials.zip(reading.facts.get(&owner).and_then(|it| it.get(SERIAL)));
@@ -119,8 +148,6 @@ impl Digest {
             self.log.add(line);
         }
         self.failure = self.failure.take().or(reading.failure);
-        (self.readings, self.is_fresh, self.restarted) =
-            (self.readings.saturating_add(1), true, false);
     }
 
     pub fn track(&self, owner: &str, name: &str) -> Option<Track> {

@@ -172,7 +172,7 @@ impl History {
                     check.id
                 );
                 self.jobs_started += 1;
-                if check.role != Role::Passive {
+                if check.role != Role::Passive && !job.work.is_reading() {
                     self.health.values_mut().for_each(|digest| digest.is_fresh = false);
                 }
                 self.jobs.push(JobHistory {
@@ -242,6 +242,10 @@ impl History {
         }
         if job.check.role == Role::BurnIn {
             self.burn_in.observe(&job.device, &observation);
+        }
+        let signs = observation.signs();
+        if !signs.is_empty() {
+            self.health.entry(job.device.clone()).or_default().take_signs(&signs);
         }
         if let Some(metric) = observation.get(&METRIC) {
             job.metrics.push(metric.clone());
@@ -330,7 +334,7 @@ impl History {
     }
 
     pub fn covers(&self, subject: Subject) -> bool {
-        self.checks_on(subject).next().is_some()
+        self.checks.iter().any(|check| check.calls_for(subject))
     }
 
     /// Whether the run looked for GPUs in vain, and was given no DPU or NIC either.

@@ -1,22 +1,6 @@
 //! The codes of findings that only the kernel's log gives.
 
-use crate::codes::{Code, Definition, Effect};
-
-macro_rules! own_codes {
-    ($($constant:ident $name:literal $effect:ident $cause:literal $meaning:literal $action:literal)+) => {
-        $(pub const $constant: Code = Code::Own(&Definition {
-            name: $name,
-            effect: Effect::$effect,
-            meaning: $meaning,
-            action: $action,
-            cause: Some($cause),
-        });)+
-
-        pub const ALL: &[Code] = &[$($constant),+];
-    };
-}
-
-own_codes! {
+crate::own_codes! {
     GPU_SETUP "gpu-setup" Fail "configuration" "The driver could not take a GPU, because of how the host is set up"
         "For a BAR, turn on Above 4G Decoding or boot with pci=realloc, and give a virtual machine more MMIO space. Otherwise install a driver that supports the GPU."
     AMDGPU_ERROR "amdgpu-error" Fail "hardware" "The kernel log has an error from an AMD GPU"

@@ -8,7 +8,7 @@ use rackqual_model::plan::{Profile, Setting, Terms};
 use rackqual_model::{names, units};
 
 /// Parameters of which more is a harder test.
-const AMOUNTS: [&str; 22] = [
+const AMOUNTS: [&str; 24] = [
     "buffer",
     "cases",
     "dispatches",
@@ -29,6 +29,8 @@ const AMOUNTS: [&str; 22] = [
     "rounds",
     "samples",
     "share",
+    "size",
+    "time",
     "trial",
     "uplink_share",
 ];
@@ -41,6 +43,10 @@ pub fn is_as_thorough(later: &Terms, earlier: &Terms, check: &Spec) -> bool {
         == (earlier.profile, &earlier.overrides, &earlier.checks)
     {
         return true;
+    }
+    if check.also_reads && later.profile == Profile::Passive && earlier.profile != Profile::Passive
+    {
+        return false;
     }
     // Only a burn-in, or a time that was asked for, has the fabric try every pair.
     let every_pair = |terms: &Terms| {

@@ -7,7 +7,7 @@ use rackqual_checks::catalogue;
 use rackqual_gpu::management::recording::Recording;
 use rackqual_gpu::management::{Listing, Management};
 use rackqual_gpu::{cuda, kmsg};
-use rackqual_model::catalogue::{Role, Scope, Spec, Subject};
+use rackqual_model::catalogue::{Scope, Spec, Subject};
 use rackqual_model::fabric::Rail;
 use rackqual_model::fabric::discovery::{Wanted, discover};
 use rackqual_shared::linux::sysfs::Sysfs;
@@ -50,7 +50,7 @@ fn of(machine: &Management, cuda: Listing, log: &[Sign], cards_root: &Path) -> D
                 check.scope != Scope::Fabric && rails.iter().any(|it| it.absence.is_none())
             }
             Subject::Nic => gpus > 0 && !cards.is_empty(),
-            Subject::Node => check.role != Role::Passive || gpus > 0,
+            Subject::Node => !check.subjects.contains(&Subject::Gpu),
         };
         (!check.subjects.iter().any(has)).then(|| check.needs.into())
     };

@@ -1,0 +1,114 @@
+use rackqual_host::chassis::output;
+
+use super::ID;
+use super::words::{self, Grade};
+use crate::rehearsal::rehearse;
+
+fn with(fault: &str, tool: &str) -> Vec<String> {
+    rehearse(ID).fault(fault).set(&format!("host.chassis.tool={tool}")).run().blames()
+}
+
+/// A line of either tool, as its grade and its part.
+fn read(line: &str) -> (Grade, Option<String>) {
+    let sensor = output::sensors(line).remove(0);
+    (words::of_sensor(&sensor), words::part(&words::title(&sensor)).1)
+}
+
+#[test]
+fn a_healthy_chassis_counts_its_fans_and_supplies_through_either_tool() {
+    for tool in ["auto", "freeipmi", "ipmitool"] {
+        let run = rehearse(ID).set(&format!("host.chassis.tool={tool}")).run().passes();
+        let figures = ["fans", "power_supplies", "bmc_events"]
+            .map(|it| run.metric("node", it).unwrap().value);
+        assert_eq!((figures, run.results[0].gap()), ([8.0, 6.0, 0.0], None));
+    }
+}
+
+#[test]
+fn each_fault_is_one_finding_through_either_tool() {
+    for tool in ["freeipmi", "ipmitool"] {
+        assert_eq!(with("fan-failed@fan2", tool), ["fan-failed@fan2"]);
+        assert_eq!(with("psu-lost@psu1", tool), ["psu-failed@psu1"]);
+        assert_eq!(with("voltage-low@board", tool), ["board-fault@node"]);
+        assert_eq!(with("machine-check@board", tool), ["board-fault@node"]);
+        assert_eq!(with("battery-low@board", tool), ["chassis-warning@node"]);
+    }
+    let run = rehearse(ID).fault("fan-failed@fan2").run();
+    assert!(
+        run.message().contains("FAN2 reads `0.00 RPM`, under its critical limit"),
+        "{}",
+        run.message()
+    );
+    assert!(run.message().contains("Redundancy Lost"), "{}", run.message());
+}
+
+#[test]
+fn a_sensor_that_the_plan_ignores_is_not_judged_and_the_others_are() {
+    for tool in ["freeipmi", "ipmitool"] {
+        let run = || rehearse(ID).fault("psu-lost@psu1").set(&format!("host.chassis.tool={tool}"));
+        run().set("host.chassis.ignore=ps1 status, PS Redun*").run().passes();
+        assert_eq!(
+            run().set("host.chassis.ignore=PS1 Status,,").run().blames(),
+            ["psu-failed@node"]
+        );
+    }
+}
+
+#[test]
+fn a_silent_bmc_ends_at_the_timeout_and_is_no_pass_for_a_plan_that_needs_it() {
+    let run = || {
+        rehearse(ID).fault("bmc-silent@board").set("host.chassis.timeout=1s").set("profile=passive")
+    };
+    assert_eq!(run().run().blames(), ["bmc-unread@node"]);
+    assert_eq!(
+        run().set("limits.fans=8").run().blames(),
+        ["bmc-unread@node", "limit-unmeasured@node"]
+    );
+}
+
+#[test]
+fn with_no_bmc_hwmon_still_counts_and_the_rest_is_said_to_be_unknown() {
+    let run = || rehearse(ID).set("host.chassis.tool=none");
+    assert_eq!(run().run().passes().results[0].unknown, ["fans", "power_supplies", "bmc_events"]);
+    let hot = run().file("sys/class/hwmon/hwmon0/temp1_input", "101000").run();
+    assert_eq!(hot.blames(), ["chassis-hot@node"]);
+}
+
+#[test]
+fn a_supply_that_has_failed_is_found_though_ipmitool_calls_it_ok() {
+    for (line, part) in [
+        ("PS2 Status | C9h | ok | 10.1 | Presence detected, Failure detected", "psu2"),
+        ("Status | 86h | ok | 10.2 | Presence detected, Power Supply AC lost", "psu2"),
+        ("SPD_FAN_PSU4 | 9Ch | lcr | 29.4 | 0 RPM", "psu4"),
+        (
+            "58 | Power Supply 2 Status | Power Supply | N/A | N/A | 'Presence detected' 'Power Supply input lost (AC/DC)'",
+            "psu2",
+        ),
+        ("Fan3B | 35h | lnr | 7.1 | 0 RPM", "fan3"),
+        ("SPD_FAN_SYS11_R | 40h | lcr | 29.0 | 480 RPM", "fan11"),
+        (
+            "9 | System Board 1 CPUFAN2 | Fan | 0.00 | RPM | 'At or Below (<=) Lower Non-Recoverable Threshold'",
+            "fan2",
+        ),
+    ] {
+        assert_eq!(read(line), (Grade::Critical, Some(part.into())), "{line}");
+    }
+}
+
+#[test]
+fn what_healthy_boards_print_is_never_a_failure() {
+    for (line, grade) in [
+        ("PS2 Status | C9h | ok | 10.2 | ", Grade::Fine),
+        ("MEM CPU2 FAIL | 1Bh | ok | 7.1 | State Deasserted", Grade::Fine),
+        ("PS1 Fail | 1Bh | ok | 10.1 | Predictive Failure Deasserted", Grade::Fine),
+        ("Fan 1 | 07h | ok | 7.1 | 23.52 percent, Transition to Running", Grade::Fine),
+        ("PCIE Fatal Err | 18h | ok | 34.1 | Bus Correctable error, Bus Fatal Error", Grade::Fine),
+        ("Cable SAS B0 | E4h | ok | 26.2 | Config Error", Grade::Warning),
+        ("Pwr Unit Status | 01h | ok | 21.1 | AC lost", Grade::Warning),
+        ("NVMe Temp | 2Ah | lnr | 7.1 | -128 degrees C", Grade::Warning),
+        ("FAN1 | 41h | ucr | 29.1 | 25400 RPM", Grade::Warning),
+        ("Fans | 0Dh | ok | 7.1 | Redundancy Degraded from Fully Redundant", Grade::Warning),
+    ] {
+        assert_eq!(read(line).0, grade, "{line}");
+    }
+}
