@@ -56,7 +56,8 @@ fn json_of(rackqual: &Path, line: &str) -> Result<Option<Value>> {
 /// Those that are more than a remark.
 fn findings(report: &Value) -> Vec<&Value> {
     let all = items(&report["results"]).flat_map(|result| items(&result["findings"]));
-    all.filter(|finding| finding["severity"] != "info").collect()
+    all.filter(|finding| finding["severity"] != "info" && finding["code"] != "amd-unproved")
+        .collect()
 }
 
 /// Whether the verdict is the one that the fault's description ends with, and only its part is named.

@@ -13,7 +13,7 @@ struct Turn {
     u32 sm;
     u64 sum; // of every index read
     u64 cycles;
-    u64 nanoseconds;
+    u64 ticks;
 };
 static_assert(sizeof(Turn) == 32, "see RawTurn");
 
@@ -40,8 +40,8 @@ __device__ inline void take_turn(const Chase &job, Load load) {
     }
 
     u64 sum = 0;
-    const u64 start_time = nanoseconds();
-    const u64 start_cycle = clock64();
+    const u64 start_time = ticks();
+    const u64 start_cycle = cycles();
 #pragma unroll 1
     for (u32 lap = 0; lap <= job.warm; lap++) {
         u32 node = job.start;
@@ -58,8 +58,8 @@ __device__ inline void take_turn(const Chase &job, Load load) {
         }
         sum += node;
     }
-    job.turn->cycles = clock64() - start_cycle;
-    job.turn->nanoseconds = nanoseconds() - start_time;
+    job.turn->cycles = cycles() - start_cycle;
+    job.turn->ticks = ticks() - start_time;
     job.turn->sum = sum - job.start;
     job.turn->sm = sm;
     job.sm_had_turn[sm] = 1;
@@ -70,10 +70,7 @@ __device__ inline void take_turn(const Chase &job, Load load) {
 }
 
 extern "C" __global__ void chase(const Chase job) {
-    take_turn(job, [](const u32 *address, u32 &node, u32 &now) {
-        asm volatile("ld.global.cg.u32 %0, [%2]; mov.u32 %1, %%clock;"
-                     : "=r"(node), "=r"(now) : "l"(address) : "memory");
-    });
+    take_turn(job, [](const u32 *address, u32 &node, u32 &now) { timed_load(address, node, now); });
 }
 
 #if __CUDA_ARCH__ >= 900

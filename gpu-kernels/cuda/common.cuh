@@ -1,22 +1,14 @@
+// What every kernel starts from. All that differs between vendors is in vendor/.
 #pragma once
 
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
+#ifdef __CUDACC__
+#include "vendor/nvidia.cuh"
+#else
+#include "vendor/amd.cuh"
+#endif
+
 // The 16 bytes that one thread moves in one access.
 using Cell = ulonglong2;
-
-constexpr u32 WARP = 32;
-constexpr u32 WHOLE_WARP = 0xffffffff;
-
-__device__ inline u32 sm_id() {
-    u32 id;
-    asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
-    return id;
-}
-
-__device__ inline u64 nanoseconds() {
-    u64 now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
-    return now;
-}

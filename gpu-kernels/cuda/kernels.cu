@@ -1,5 +1,5 @@
 // One module, so that a worker loads every kernel at once, before any latch closes.
-// src/cuda/kernels.rs holds the launchers and mirrors the argument layouts.
+// src/launch/kernels.rs holds the launchers and mirrors the argument layouts.
 
 #include "chase.cuh"
 #include "copy.cuh"

@@ -19,9 +19,9 @@ struct Stress {
     u64 cell_count;
     u64 key;
     u64 first_tile;
-    u64 nanoseconds;
+    u64 ticks;
     // Half of a pulse's period, or 0.
-    u64 pulse_nanoseconds;
+    u64 pulse_ticks;
     u32 tensor_only;
     // For the self-test: this SM adds `planted` to a sum.
     u32 planted_sm;
@@ -46,13 +46,13 @@ __device__ inline u64 repeat(const Stress &job, Time time, Work work) {
     const u64 start = time();
     u64 rounds = 0, now = start;
     do {
-        if (rounds > 0 && job.pulse_nanoseconds != 0 && now / job.pulse_nanoseconds % 2 != 0) {
-            __nanosleep(2000);
+        if (rounds > 0 && job.pulse_ticks != 0 && now / job.pulse_ticks % 2 != 0) {
+            nap();
         } else {
             work(now);
             rounds++;
         }
         now = time();
-    } while (now - start < job.nanoseconds);
+    } while (now - start < job.ticks);
     return rounds;
 }

@@ -8,7 +8,7 @@ struct Puts {
     u64 key;
     u64 first_byte;
     // Each block's start and end.
-    u64 *nanoseconds;
+    u64 *ticks;
     u32 message_bytes;
     u32 window;
     u32 windows;
@@ -25,7 +25,7 @@ __device__ inline void store(Cell *to, u64 place, u64 key) {
     *to = {place ^ key, (place + 8) ^ key};
 }
 
-// Every thread is a sender. Neighbours have neighbouring slots, so a warp makes its 32 puts
+// Every thread is a sender. Neighbours have neighbouring slots, so a warp makes its puts
 // together, in whole cache lines.
 template <typename Unit>
 __device__ inline void put_windows(const Puts &job) {
@@ -44,7 +44,7 @@ __device__ inline void put_windows(const Puts &job) {
         }
         row += job.window * row_bytes;
         __threadfence_system();
-        __syncwarp(WHOLE_WARP >> (WARP - lanes));
+        sync_first_lanes(lanes);
     }
 }
 
@@ -52,7 +52,7 @@ __device__ inline void put_windows(const Puts &job) {
 __device__ inline void echo_messages(const Puts &job) {
     u64 offset = 0;
     for (u32 message = 0; message < job.window * job.windows; message++) {
-        volatile u64 *slot = reinterpret_cast<u64 *>(job.slots + offset);
+        auto *slot = afresh(reinterpret_cast<u64 *>(job.slots + offset));
         const u64 word = (job.first_byte + offset) ^ job.key;
         *slot = word;
         // The next put waits for this read. After a wrong one, the slots left over show as lost.
@@ -64,7 +64,7 @@ __device__ inline void echo_messages(const Puts &job) {
 }
 
 extern "C" __global__ void __launch_bounds__(1024) put(Puts job) {
-    const u64 start = nanoseconds();
+    const u64 start = ticks();
     __syncthreads();
     if (job.echo) {
         echo_messages(job);
@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(1024) put(Puts job) {
     }
     __syncthreads();
     if (threadIdx.x == 0) {
-        job.nanoseconds[blockIdx.x * 2] = start;
-        job.nanoseconds[blockIdx.x * 2 + 1] = nanoseconds();
+        job.ticks[blockIdx.x * 2] = start;
+        job.ticks[blockIdx.x * 2 + 1] = ticks();
     }
 }

@@ -1,8 +1,8 @@
 #pragma once
 #include "common.cuh"
 
-// The index of the first element that is not below `key`. Each round, the warp's 32 lanes probe
-// 32 points and vote, which leaves a thirty-second of the range.
+// The index of the first element that is not below `key`. Each round, each of the warp's lanes probes
+// one point and they vote, which leaves one lane's share of the range.
 __device__ inline u32 lower_bound(const u32 *table, u32 length, u32 key) {
     u32 first = 0;
     // Seven rounds cover any 32-bit length.
@@ -11,7 +11,7 @@ __device__ inline u32 lower_bound(const u32 *table, u32 length, u32 key) {
         const u32 piece = (length - 1) / WARP + 1;
         const u32 last_of_piece = (threadIdx.x % WARP + 1) * piece - 1;
         const bool below = last_of_piece < length && table[first + last_of_piece] < key;
-        const u32 skipped = __popc(__ballot_sync(WHOLE_WARP, below)) * piece;
+        const u32 skipped = lanes_with(below) * piece;
         first += skipped;
         length = min(piece - 1, length - skipped);
     }

@@ -1,33 +1,33 @@
 // Load on every unit of an SM, in which every result is compared with the host's.
-// src/cuda/answers.rs makes the inputs and their right results.
+// src/launch/questions.rs makes the inputs and their right results.
 #pragma once
 #include "load.cuh"
 #include "pattern.cuh"
 
-constexpr u32 STRESS_THREADS = 512;
-// A warp multiplies ROWS tiles of 16 x 16 by COLUMNS tiles of 16 x 8, in two sets by turns. The
-// operands are whole numbers up to 127, so the sums stay exact in FP32.
-constexpr u32 ROWS = 2, COLUMNS = 4, SETS = 2, TENSOR_TURNS = 32;
+constexpr u32 STRESS_THREADS = 16 * WARP;
+// A warp multiplies ROWS tiles by COLUMNS tiles, in two sets by turns. The operands
+// are whole numbers up to 127, so the sums stay exact in FP32.
+constexpr u32 ROWS = 2, COLUMNS = 4, SETS = 2, TENSOR_TURNS = 512 / TILE_DEPTH;
 constexpr u32 ORBITS = 4, ORBIT_STEPS = 256;
 constexpr u32 CELLS_IN_FLIGHT = 8;
 
 // Each array's last index is the lane.
 struct Questions {
     uint4 a[SETS][ROWS][WARP];
-    uint2 b[SETS][COLUMNS][WARP];
+    Columns b[SETS][COLUMNS][WARP];
     float4 product[ROWS][COLUMNS][WARP];
     // Where an orbit starts, and where it ends.
     float2 orbit32[2][ORBITS][WARP];
     double2 orbit64[2][ORBITS][WARP];
 };
-static_assert(sizeof(Questions) == 14336, "see Questions");
+static_assert(sizeof(Questions) == (WARP == 32 ? 14336 : 32768), "see Questions");
 
 __device__ inline const Questions &questions(const Stress &job) {
     return *static_cast<const Questions *>(job.questions);
 }
 
 __device__ inline u64 warp_time() {
-    return __shfl_sync(WHOLE_WARP, nanoseconds(), 0);
+    return from_first_lane(ticks());
 }
 
 // A point goes round a circle by shears, which neither grow nor shrink an error: it lasts to the end.
@@ -37,7 +37,7 @@ __device__ inline void orbit(const Pair (&ends)[2][ORBITS][WARP], UnitTally &tal
     Pair points[ORBITS];
     for (u32 i = 0; i < ORBITS; i++) {
         // Read afresh, so that the compiler cannot keep one round's answer for the next.
-        const volatile Pair &start = ends[0][i][lane];
+        const auto &start = *afresh(&ends[0][i][lane]);
         points[i] = {start.x, start.y};
     }
 #pragma unroll 8
@@ -53,13 +53,13 @@ __device__ inline void orbit(const Pair (&ends)[2][ORBITS][WARP], UnitTally &tal
     }
 }
 
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_BF16_TILES
 // FP64 shares the tensor cores' port, and starves beside them. So each SM gives it one millisecond
 // in eight, at another time than its neighbours. Gives the rounds of both.
 __device__ inline u64 multiply(const Stress &job, UnitTally (&tallies)[UNITS], u32 lane, u64 &fp64_rounds) {
     UnitTally &tally = tallies[TENSOR];
     uint4 a[SETS][ROWS];
-    uint2 b[SETS][COLUMNS];
+    Columns b[SETS][COLUMNS];
     for (u32 set = 0; set < SETS; set++) {
         for (u32 row = 0; row < ROWS; row++) {
             a[set][row] = questions(job).a[set][row][lane];
@@ -70,31 +70,30 @@ __device__ inline u64 multiply(const Stress &job, UnitTally (&tallies)[UNITS], u
     }
     const float planted = sm_id() == job.planted_sm ? job.planted : 0;
     return repeat(job, warp_time, [&](u64 now) {
-        if (!job.tensor_only && ((now >> 20) + blockIdx.x) % 8 == 0) {
+        if (!job.tensor_only && ((now >> MILLISECOND_BIT) + blockIdx.x) % 8 == 0) {
             orbit<double>(questions(job).orbit64, tallies[FP64], lane);
             fp64_rounds++;
             return;
         }
         float4 sums[ROWS][COLUMNS] = {};
         sums[0][0].x = planted;
+#pragma unroll
+        for (u32 i = 0; i < ROWS * COLUMNS; i++) {
+            begin_sum(sums[i / COLUMNS][i % COLUMNS]);
+        }
 #pragma unroll 4
         for (u32 turn = 0; turn < TENSOR_TURNS; turn++) {
 #pragma unroll
             for (u32 i = 0; i < SETS * ROWS * COLUMNS; i++) {
                 const u32 set = i / (ROWS * COLUMNS), row = i / COLUMNS % ROWS, column = i % COLUMNS;
-                float4 &sum = sums[row][column];
-                asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-                             "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                             : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
-                             : "r"(a[set][row].x), "r"(a[set][row].y), "r"(a[set][row].z),
-                               "r"(a[set][row].w), "r"(b[set][column].x), "r"(b[set][column].y));
+                multiply_add(sums[row][column], a[set][row], b[set][column]);
             }
         }
 #pragma unroll
         for (u32 i = 0; i < ROWS * COLUMNS; i++) {
             const float4 sum = sums[i / COLUMNS][i % COLUMNS];
             const float4 answer = questions(job).product[i / COLUMNS][i % COLUMNS][lane];
-            if (!(sum.x == answer.x & sum.y == answer.y & sum.z == answer.z & sum.w == answer.w)) {
+            if (!((sum.x == answer.x) & (sum.y == answer.y) & (sum.z == answer.z) & (sum.w == answer.w))) {
                 judge(tally, sum.x, answer.x);
                 judge(tally, sum.y, answer.y);
                 judge(tally, sum.z, answer.z);
@@ -141,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(STRESS_THREADS, 1) stress(const Str
     } else if (row == 2) {
         count(FP32, repeat(job, warp_time, [&](u64) { orbit<float>(questions(job).orbit32, tallies[FP32], lane); }));
     } else {
-#if __CUDA_ARCH__ >= 800
+#ifdef HAS_BF16_TILES
         u64 fp64_rounds = 0;
         const u64 rounds = multiply(job, tallies, lane, fp64_rounds);
         count(TENSOR, rounds - fp64_rounds);

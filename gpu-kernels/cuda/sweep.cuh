@@ -45,10 +45,10 @@ struct Tally {
     // A buffer that is wrong throughout must not take so long that it looks like a hang, so a
     // warp counts once and skips the atomics that would change nothing.
     __device__ void publish(Mismatch *mismatch) const {
-        const volatile Mismatch *seen = mismatch;
+        const auto *seen = afresh(mismatch);
         u32 total = words;
         for (u32 distance = WARP / 2; distance > 0; distance /= 2) {
-            total += __shfl_xor_sync(WHOLE_WARP, total, distance);
+            total += from_lane_across(total, distance);
         }
         if (threadIdx.x % WARP == 0) {
             atomicAdd(&mismatch->words, total);
@@ -85,7 +85,7 @@ extern "C" __global__ __launch_bounds__(SWEEP_THREADS) void sweep(const Sweep jo
         for (u32 i = 0; i < SWEEP_CELLS; i++) {
             differing |= (found[i].x ^ wanted[i].x) | (found[i].y ^ wanted[i].y);
         }
-        if (__any_sync(WHOLE_WARP, differing != 0)) {
+        if (any_lane(differing != 0)) {
             Tally tally;
 #pragma unroll
             for (u32 i = 0; i < SWEEP_CELLS; i++) {

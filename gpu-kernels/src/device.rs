@@ -1,4 +1,4 @@
-//! The interface between checks and hardware. CUDA and the simulator both implement it.
+//! The interface between checks and hardware. Real GPUs and the simulator both implement it.
 
 use std::process::{Command, Stdio};
 

@@ -64,6 +64,7 @@ impl Worker {
         // Job scripts often set these. Either would put the two directions of a copy in series, and
         // the first would keep a doorbell's proxy from running beside its kernel.
         command.env_remove("CUDA_LAUNCH_BLOCKING").env_remove("CUDA_DEVICE_MAX_CONNECTIONS");
+        command.env_remove("HIP_LAUNCH_BLOCKING").env_remove("AMD_SERIALIZE_KERNEL");
         // In a group of its own, a worker does not see Ctrl-C: the parent decides how it stops.
         let child =
             command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;

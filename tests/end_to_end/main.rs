@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
 mod aarch64;
+mod amd;
 mod bandwidth;
 mod baselines;
 mod builds;

@@ -22,7 +22,7 @@ pub struct Place {
 /// A buffer's contents. In its first piece, each element is the total of `ranks` ranks from `from` on.
 /// Each later piece has the same indices, one rank further on.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Elements {
     key: u64,
     first: u32,

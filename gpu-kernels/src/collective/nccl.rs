@@ -1,4 +1,4 @@
-//! The site's NCCL, loaded at run time. Every call here has had the same form since 2.14.
+//! The site's NCCL or RCCL, loaded at run time. Every call here has had the same form since 2.14.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -11,6 +11,8 @@ use super::{ELEMENT_BYTES, Exchange, Place, Settings, UniqueId};
 use crate::Result;
 
 const NAME: &str = "libnccl.so.2";
+/// It has the same calls, and numbers its versions in the same way.
+const NAME_ON_AMD: &str = "librccl.so.1";
 /// The first that can join a group without blocking.
 const OLDEST: c_int = 21_400;
 /// Before this, only the thread that made a call can abort it while it is in progress.
@@ -116,10 +118,17 @@ fn show(version: c_int) -> String {
 }
 
 impl Nccl {
-    pub fn load(settings: Settings) -> std::result::Result<Self, Text> {
-        let name = settings.library.unwrap_or(NAME);
+    pub fn load(settings: Settings, is_on_amd: bool) -> std::result::Result<Self, Text> {
         // SAFETY: loading it runs only its own initialisers.
-        let library = unsafe { Library::new(name) }.map_err(|error| -> Text {
+        let open = |path: &std::ffi::OsStr| unsafe { Library::new(path) };
+        let library = match settings.library {
+            None if is_on_amd => {
+                let [by_name, in_rocm] = crate::hip::places(NAME_ON_AMD);
+                open(by_name.as_ref()).or_else(|_| open(in_rocm.as_ref()))
+            }
+            path => open(path.unwrap_or(NAME).as_ref()),
+        };
+        let library = library.map_err(|error| -> Text {
             let cause = std::error::Error::source(&error).unwrap_or(&error);
             clip(format_args!("NCCL could not be loaded: {cause}"))
         })?;
@@ -273,7 +282,8 @@ mod tests {
         for (library, words) in
             [("/nowhere/libnccl.so.2", "/nowhere/libnccl.so.2"), ("libm.so.6", "no ncclGetVersion")]
         {
-            let why = Nccl::load(Settings { library: Some(library), ports: &[] }).err().unwrap();
+            let why =
+                Nccl::load(Settings { library: Some(library), ports: &[] }, false).err().unwrap();
             assert!(why.contains(words), "{why}");
         }
     }

@@ -2,19 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::{ptr, thread};
 
-use cudarc::driver::sys::CUevent_flags;
-use cudarc::driver::{CudaContext, CudaFunction, CudaStream, PushKernelArg};
 use libloading::Library;
 use rackqual_shared::wire::{Failure, FailureKind};
 
-use super::answers::{Precision, Product};
-use super::error::Doing;
-use super::kernels::grid;
-use super::memory::{DeviceMemory, Region};
 use crate::Result;
+use crate::driver::{Arguments, Context, Doing, Grid, Kernel, Stream};
+use crate::launch::answers::{Precision, Product};
+use crate::launch::memory::{DeviceMemory, Region};
 
 type Handle = *mut c_void;
 type Matmul = unsafe extern "C" fn(
@@ -144,10 +141,10 @@ impl Multiplier {
     /// `None` unless a cuBLASLt is installed that can make this product here. Another library's trouble,
     /// or a want of room, says nothing against the GPU.
     pub fn new(
-        context: &Arc<CudaContext>,
+        context: &Context,
         precision: Precision,
         key: u64,
-        stream: &CudaStream,
+        stream: &Stream,
     ) -> Result<Option<Self>> {
         for api in VERSIONS.iter().filter_map(|api| api.as_ref()) {
             match Self::with(api, context, precision, key, stream) {
@@ -161,10 +158,10 @@ impl Multiplier {
 
     fn with(
         api: &'static Api,
-        context: &Arc<CudaContext>,
+        context: &Context,
         precision: Precision,
         key: u64,
-        stream: &CudaStream,
+        stream: &Stream,
     ) -> Result<Option<Self>> {
         let Some(handles) = describe(api, precision) else { return Ok(None) };
         let (Product { rows, answers }, cells) =
@@ -192,10 +189,10 @@ impl Multiplier {
     }
 
     /// Queues every row of A times every row of B, into FP32. Gives the library's status.
-    fn multiply(&self, stream: &CudaStream) -> c_int {
+    fn multiply(&self, stream: &Stream) -> c_int {
         let [a, b, product, _, workspace] = self.memory.each_ref().map(|it| it.region().address());
         let [library, operation, operands, sums] = self.handles.each_ref().map(|it| it.0);
-        let (any_algorithm, stream) = (ptr::null(), stream.cu_stream().cast());
+        let (any_algorithm, stream) = (ptr::null(), stream.raw());
         // SAFETY: the memory was made to fit the layouts.
         unsafe {
             (self.api.matmul)(
@@ -223,9 +220,9 @@ impl Multiplier {
     /// operations, and the seconds that the products alone took.
     pub fn run(
         &self,
-        check: &CudaFunction,
+        check: &Kernel,
         tally: Region,
-        stream: &CudaStream,
+        stream: &Stream,
         meanwhile: impl FnOnce(),
     ) -> Result<(f64, f64)> {
         const BATCH: u32 = 8;
@@ -233,21 +230,23 @@ impl Multiplier {
             .map(|count| u32::try_from(count).unwrap_or(0));
         let [product, answers] = [2, 3].map(|index| self.memory[index].region().address());
         let (tally, mut spans) = (tally.address(), Vec::new());
-        let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing(ACTION);
+        let mark = || stream.mark().doing(ACTION);
         for _ in 0..BATCH {
             let (start, status) = (mark()?, self.multiply(stream));
             if status != 0 {
                 return Err(Failure::software(format_args!("cublasLtMatmul gave status {status}")));
             }
             spans.push((start, mark()?));
-            let mut launch = stream.launch_builder(check);
-            launch.arg(&product).arg(&answers).arg(&side).arg(&rows).arg(&columns).arg(&tally);
+            let arguments = Arguments::default()
+                .with([product, answers])
+                .with([side, rows, columns])
+                .with(tally);
             // SAFETY: a block touches one row of the product, the answers and the first tally.
-            unsafe { launch.launch(grid(side.into(), CHECK_THREADS)?) }.doing(ACTION)?;
+            unsafe { check.launch(stream, Grid::new(side.into(), CHECK_THREADS)?, arguments) }?;
         }
         meanwhile();
-        let milliseconds = spans.iter().map(|(start, end)| start.elapsed_ms(end).doing(ACTION));
-        let seconds = f64::from(milliseconds.sum::<Result<f32>>()?) / 1e3;
+        let seconds = spans.iter().map(|(start, end)| start.seconds_until(end).doing(ACTION));
+        let seconds = seconds.sum::<Result<f64>>()?;
         Ok((f64::from(BATCH) * 2.0 * f64::from(side).powi(3), seconds))
     }
 }

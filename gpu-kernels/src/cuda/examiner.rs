@@ -2,23 +2,24 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::mem::offset_of;
 use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
-use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUfunction_attribute as Setting};
-use cudarc::driver::{
-    CudaContext, CudaFunction, CudaModule, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg,
-};
-use cudarc::nvrtc::Ptx;
+use bytemuck::{Pod, Zeroable};
+use cudarc::driver::result::function;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute as Setting};
 use rackqual_shared::wire::{Failure, GpuInfo};
 
-use super::error::Doing;
 use super::inventory::load_driver;
-use super::kernels::{MAX_SM_IDS, grid};
-use super::memory::Region;
 use crate::Result;
+use crate::driver::{
+    Arguments, Context, Doing, Grid, Kernel as Function, Module as Loaded, Stream,
+};
+use crate::launch::kernels::MAX_SM_IDS;
+use crate::launch::memory::Region;
 use crate::pattern::CELL_BYTES;
 use crate::units::modules::{MODULES, Module, kernel_name};
 use crate::units::{
@@ -38,6 +39,7 @@ const L2_SHARE: u64 = 92;
 const TABLE_BYTES: u64 = 16 << 20;
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct RawExam {
     operands: u64,
     answers: u64,
@@ -53,17 +55,13 @@ struct RawExam {
 
 const _: () = assert!(size_of::<RawExam>() == 64 && offset_of!(RawExam, count) == 48);
 
-// SAFETY: plain integers, laid out as in exam.cuh.
-unsafe impl DeviceRepr for RawExam {}
-
 struct Kernel {
-    function: CudaFunction,
-    module: Arc<CudaModule>,
+    function: Function,
     source: (&'static str, &'static str),
 }
 
 pub struct Examiner {
-    context: Arc<CudaContext>,
+    context: Context,
     sm_count: u32,
     /// Of one block, and of one SM.
     shared_bytes: [u64; 2],
@@ -79,12 +77,15 @@ fn narrow<T: TryFrom<u64, Error: std::fmt::Display>>(value: u64) -> Result<T> {
 
 impl Examiner {
     /// On a machine's first run the driver compiles each module, so they are loaded side by side.
-    pub fn new(context: &Arc<CudaContext>, gpu: &GpuInfo) -> Result<Self> {
+    pub fn new(context: &Context, gpu: &GpuInfo) -> Result<Self> {
+        let Context::Cuda(device) = context else {
+            return Err(Failure::software("the unit tests are written for CUDA"));
+        };
         let cuda = load_driver().unwrap_or(0);
         let suitable = MODULES.iter().filter(|module| (module.suits)(gpu) && module.cuda <= cuda);
-        let modules: Vec<(&Module, Arc<CudaModule>)> = thread::scope(|scope| {
+        let modules: Vec<(&Module, Arc<Loaded>)> = thread::scope(|scope| {
             let start = |module: &'static Module| {
-                let load = move || context.load_module(Ptx::from_src(module.ptx)).doing(LOADING);
+                let load = move || Loaded::load(context, module.ptx.as_bytes(), LOADING);
                 (module, thread::Builder::new().spawn_scoped(scope, load))
             };
             let finish = |(module, thread): (_, std::io::Result<thread::ScopedJoinHandle<_>>)| {
@@ -94,7 +95,7 @@ impl Examiner {
             Vec::from_iter(suitable.map(start)).into_iter().map(finish).collect::<Result<_>>()
         })?;
         let bytes =
-            |which| context.attribute(which).doing(LOADING).map(|it| it.unsigned_abs().into());
+            |which| device.attribute(which).doing(LOADING).map(|it| it.unsigned_abs().into());
         let mut examiner = Self {
             context: context.clone(),
             sm_count: gpu.sm_count,
@@ -118,18 +119,22 @@ impl Examiner {
     fn kernel(
         &self,
         test: &UnitTest,
-        module: &Arc<CudaModule>,
+        module: &Arc<Loaded>,
         source: (&'static str, &'static str),
     ) -> Result<Kernel> {
-        let function = module.load_function(&kernel_name(test)).doing(LOADING)?;
+        let function = module.kernel(&kernel_name(test))?;
         let (setting, value) = match test.method {
             Method::March(Memory::L1) => {
                 (Setting::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 0)
             }
             _ => (Setting::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self.shared_for(test)),
         };
-        function.set_attribute(setting, narrow(value)?).doing(LOADING)?;
-        Ok(Kernel { function, module: module.clone(), source })
+        // SAFETY: the kernel is live.
+        unsafe {
+            function::set_function_attribute(function.raw()[0] as _, setting, narrow(value)?)
+        }
+        .doing(LOADING)?;
+        Ok(Kernel { function, source })
     }
 
     pub fn tests(&self) -> Vec<&'static UnitTest> {
@@ -160,12 +165,12 @@ impl Examiner {
     }
 
     /// The bytes that a march covers, and those of the whole memory.
-    fn extent(&self, memory: Memory, function: &CudaFunction) -> Result<[u64; 2]> {
+    fn extent(&self, memory: Memory, function: &Function) -> Result<[u64; 2]> {
         let ([block, sm], l1, l2) = (self.shared_bytes, self.l1_bytes(), self.l2_bytes);
         Ok(match memory {
             Memory::Registers => {
                 // The driver's compiler may have put some of them in memory.
-                let spilled = function.local_size_bytes().doing(ACTION)?.unsigned_abs();
+                let spilled = attribute(function, Setting::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?;
                 [(REGISTERS_HELD * 4).saturating_sub(spilled.into()), 256 * 4]
             }
             Memory::Shared | Memory::Neighbours => [block, sm],
@@ -183,7 +188,7 @@ impl Examiner {
         let source = self.sound(test)?.source;
         let ptx =
             mutant.plant_in(source).ok_or_else(|| Failure::software("no such instruction"))?;
-        let module = self.context.load_module(Ptx::from_src(ptx)).doing(LOADING)?;
+        let module = Loaded::load(&self.context, ptx.as_bytes(), LOADING)?;
         self.mutated = Some(((test.name, mutant), self.kernel(test, &module, source)?));
         Ok(())
     }
@@ -193,12 +198,7 @@ impl Examiner {
         self.kernels.get(test.name).ok_or_else(absent)
     }
 
-    pub fn run(
-        &mut self,
-        exercise: &Exercise,
-        room: Region,
-        stream: &Arc<CudaStream>,
-    ) -> Result<Marks> {
+    pub fn run(&mut self, exercise: &Exercise, room: Region, stream: &Stream) -> Result<Marks> {
         let Exercise { sheet, is_poll, pulse_seconds, mutant } = *exercise;
         let (test, began) = (sheet.test, Instant::now());
         mutant.map_or(Ok(()), |mutant| self.mutate(test, mutant))?;
@@ -255,12 +255,12 @@ impl Examiner {
             _ => self.blocks(1),
         };
         // Each kernel's bound on its threads is also the number that it needs.
-        let threads = kernel.function.max_threads_per_block().doing(ACTION)?.unsigned_abs();
-        let shared_mem_bytes = narrow(self.shared_for(test))?;
-        let config = LaunchConfig { shared_mem_bytes, ..grid(blocks, threads)? };
+        let threads =
+            attribute(&kernel.function, Setting::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        let config =
+            Grid { shared_bytes: narrow(self.shared_for(test))?, ..Grid::new(blocks, threads)? };
         // SAFETY: the tables were measured above, and `room` has scratch memory for any march.
-        unsafe { stream.launch_builder(&kernel.function).arg(&exam).launch(config) }
-            .doing(ACTION)?;
+        unsafe { kernel.function.launch(stream, config, Arguments::default().with(exam)) }?;
         stream.synchronize().doing(ACTION)?;
 
         let ballots: Vec<u64> = if is_poll { ballots.read()? } else { Vec::new() };
@@ -268,7 +268,8 @@ impl Examiner {
             tallies: tallies.read()?,
             ballots: ballots.chunks(sheet.answers.len().max(1)).map(Vec::from).collect(),
             share,
-            mutations: mutated.map_or(Ok(0), |kernel| take_mutations(&kernel.module, stream))?,
+            mutations: mutated
+                .map_or(Ok(0), |kernel| take_mutations(&self.context, &kernel.function, stream))?,
             seconds: began.elapsed().as_secs_f64(),
         })
     }
@@ -281,9 +282,23 @@ fn bit_of_time(period_seconds: f64) -> u32 {
     bits.min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(0)
 }
 
-fn take_mutations(module: &Arc<CudaModule>, stream: &Arc<CudaStream>) -> Result<u64> {
-    let mut counter = module.get_global(MUTATIONS, stream).doing(ACTION)?;
-    let bytes: Vec<u8> = stream.clone_dtoh(&counter).doing(ACTION)?;
-    stream.memset_zeros(&mut counter).and_then(|()| stream.synchronize()).doing(ACTION)?;
-    bytemuck::try_pod_read_unaligned(&bytes).map_err(Failure::software)
+fn attribute(kernel: &Function, which: Setting) -> Result<u32> {
+    // SAFETY: the kernel is live.
+    let value = unsafe { function::get_function_attribute(kernel.raw()[0] as _, which) };
+    value.map(i32::unsigned_abs).doing(ACTION)
+}
+
+fn take_mutations(context: &Context, kernel: &Function, stream: &Stream) -> Result<u64> {
+    let name = CString::new(MUTATIONS).map_err(Failure::software)?;
+    let (mut address, mut bytes, module) = (0, 0, kernel.raw()[1]);
+    // SAFETY: the module is live, and so its variable is too.
+    let counter = unsafe {
+        sys::cuModuleGetGlobal_v2(&raw mut address, &raw mut bytes, module as _, name.as_ptr())
+            .result()
+            .doing(ACTION)?;
+        Region::mapped(context, address, bytes as u64)
+    };
+    let counts: Vec<u64> = counter.read()?;
+    counter.fill(0, stream)?;
+    stream.synchronize().doing(ACTION).map(|()| counts.iter().sum())
 }

@@ -4,59 +4,13 @@
 use cudarc::driver::DriverError;
 use cudarc::driver::result::{self, device};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use rackqual_shared::wire::bus::Bus;
-use rackqual_shared::wire::{Failure, GpuInfo, Host, HostBuffer, Sign, Unavailable, clip};
+use rackqual_shared::wire::{Failure, GpuInfo, Unavailable, clip};
 
-use super::error::Doing;
-use super::gpu::CudaGpu;
-use crate::management::{Listing, Management};
-use crate::{Gpu, Node, Result, kmsg};
+use crate::Result;
+use crate::driver::Doing;
+use crate::management::Listing;
 
 const OLDEST_CUDA: u32 = 12_000;
-
-#[derive(Default)]
-pub struct CudaNode {
-    /// Leave CPUs and host memory where the caller put them.
-    pub unplaced: bool,
-}
-
-impl Node for CudaNode {
-    fn discover(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
-        let cuda = list();
-        Management::real().discover(cuda)
-    }
-
-    fn survey(&self) -> std::result::Result<(Host, Vec<GpuInfo>), Unavailable> {
-        Management::real().survey()
-    }
-
-    fn bus(&self, usable: &[GpuInfo]) -> Bus {
-        Management::real().bus(usable)
-    }
-
-    fn start_management(&self) {
-        Management::real();
-    }
-
-    fn examine_gpu(&self, pci_address: &str, _: u32) -> Vec<Sign> {
-        Management::real().examine_gpu(pci_address)
-    }
-
-    fn examine_node(&self, from_line: u64, _: u32) -> Vec<Sign> {
-        Management::real().examine_node(kmsg::read(from_line))
-    }
-
-    fn open(&self, uuid: &str, host_buffer: HostBuffer) -> Result<Box<dyn Gpu>> {
-        if let Err(Unavailable::NoDriver(reason)) = load_driver() {
-            return Err(Failure::software(reason));
-        }
-        let ordinal = ordinal_of(uuid)?;
-        let index = ordinal.unsigned_abs() as usize;
-        let info = Management::real().with_surroundings(describe(ordinal)?);
-        let numa_node = info.numa_node.filter(|_| !self.unplaced);
-        Ok(Box::new(CudaGpu::open(index, info, host_buffer, numa_node)?))
-    }
-}
 
 /// Starts CUDA, and makes no context.
 pub fn list() -> Listing {
@@ -92,10 +46,14 @@ pub fn ordinals() -> Result<std::ops::Range<i32>> {
     Ok(0..device::get_count().doing("counting GPUs")?)
 }
 
-pub fn ordinal_of(uuid: &str) -> Result<i32> {
-    ordinals()?
+pub fn find(uuid: &str) -> Result<(i32, GpuInfo)> {
+    if let Err(Unavailable::NoDriver(reason)) = load_driver() {
+        return Err(Failure::software(reason));
+    }
+    let ordinal = ordinals()?
         .find(|&ordinal| uuid_of(ordinal).is_ok_and(|found| found == uuid))
-        .ok_or_else(|| Failure::software(format_args!("the driver no longer lists {uuid}")))
+        .ok_or_else(|| Failure::software(format_args!("the driver no longer lists {uuid}")))?;
+    Ok((ordinal, describe(ordinal)?))
 }
 
 fn attribute(ordinal: i32, attribute: Attribute) -> Result<u32> {

@@ -1,24 +1,15 @@
-//! Real GPUs, through the CUDA driver, which is loaded at run time.
+//! What only NVIDIA's GPUs have, through the CUDA driver, which is loaded at run time.
 
-mod answers;
-mod arena;
-mod batch;
-mod communicator;
-mod cublas;
-mod error;
-mod examiner;
-mod gpu;
-#[cfg(test)]
-mod hardware_tests;
-mod inventory;
-mod kernels;
-mod memory;
+pub(crate) mod cublas;
+pub(crate) mod examiner;
+pub(crate) mod inventory;
 mod sender;
-mod stress;
 #[cfg(test)]
 mod unit_tests;
-mod windows;
+pub(crate) mod windows;
 
-pub use gpu::run_on;
-pub use inventory::{CudaNode, list};
+pub use inventory::list;
 pub use sender::CudaSender;
+
+pub use crate::installed::InstalledNode as CudaNode;
+pub use crate::launch::gpu::run_on;

@@ -3,34 +3,27 @@
 
 use std::os::fd::OwnedFd;
 use std::ptr;
-use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUresult};
-use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, PushKernelArg, result};
-use cudarc::nvrtc::Ptx;
+use cudarc::driver::sys;
 use rackqual_shared::wire::net::MOST_QUEUES;
 use rackqual_shared::wire::{Failure, Unavailable};
 
-use super::error::Doing;
-use super::gpu::run_on;
 use super::inventory::{load_driver, ordinals, pci_address_of, uuid_of};
-use super::kernels::grid;
-use super::memory::{DeviceMemory, dma_buf};
 use crate::Result;
+use crate::driver::{Arguments, Context, Doing, Grid, Kernel, Module, Stream};
+use crate::launch::gpu::run_on;
+use crate::launch::memory::DeviceMemory;
 use crate::send::{Launch, Queue, SendGpu, Teardown};
 use crate::sysfs::{Sysfs, pci_address};
 
 const PTX: &str = include_str!("../../ptx/send.ptx");
 const PAGE_BYTES: u64 = 64 << 10;
 
-// SAFETY: plain integers, laid out as in send/layout.cuh.
-unsafe impl DeviceRepr for Launch {}
-
 pub struct CudaSender {
     pci_address: String,
-    context: Arc<CudaContext>,
-    stream: Arc<CudaStream>,
-    kernel: CudaFunction,
+    context: Context,
+    stream: Stream,
+    kernel: Kernel,
     queues: DeviceMemory,
 }
 
@@ -62,13 +55,12 @@ impl CudaSender {
         if let Some(cpus) = sysfs.numa_node(pci_address).and_then(|node| sysfs.node_cpus(node)) {
             run_on(&cpus);
         }
-        let context =
-            CudaContext::new(ordinal.unsigned_abs() as usize).doing("creating a context")?;
-        let module = context.load_module(Ptx::from_src(PTX)).doing("loading the send kernel")?;
+        let context = Context::cuda(*ordinal)?;
+        let module = Module::load(&context, PTX.as_bytes(), "loading the send kernel")?;
         Ok(Self {
             pci_address: pci_address.clone(),
-            stream: context.new_stream().doing("creating a stream")?,
-            kernel: module.load_function("send").doing("loading the send kernel")?,
+            stream: Stream::new(&context).doing("creating a stream")?,
+            kernel: module.kernel("send")?,
             queues: DeviceMemory::new(
                 &context,
                 u64::from(MOST_QUEUES) * size_of::<Queue>() as u64,
@@ -96,7 +88,7 @@ impl SendGpu for CudaSender {
     }
 
     fn dma_buf(&self, address: u64, bytes: usize) -> Option<OwnedFd> {
-        dma_buf(address, bytes)
+        self.context.dma_buf(address, bytes)
     }
 
     unsafe fn map<'a>(
@@ -120,8 +112,7 @@ impl SendGpu for CudaSender {
                 .result()
                 .doing(action)
                 .map_err(Failure::software)?;
-            teardown
-                .defer(move || self.context.record_err(sys::cuMemHostUnregister(start).result()));
+            teardown.defer(move || drop(self.context.unpin(start.cast())));
             sys::cuMemHostGetDevicePointer_v2(&raw mut address, start, 0).result().doing(action)?;
         }
         Ok(address)
@@ -129,7 +120,7 @@ impl SendGpu for CudaSender {
 
     unsafe fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        unsafe { result::memcpy_dtoh_sync(into, address) }.doing("downloading")
+        unsafe { self.context.download(into, address) }.doing("downloading")
     }
 
     unsafe fn send(
@@ -141,21 +132,17 @@ impl SendGpu for CudaSender {
         const ACTION: &str = "driving the send queues";
         let on_gpu = self.queues.region().slot(0, size_of_val(queues))?;
         on_gpu.write(bytemuck::cast_slice(queues), &self.stream)?;
-        let config = grid(queues.len() as u64 * u64::from(launch.blocks), launch.threads)?;
-        let address = on_gpu.address();
+        let config = Grid::new(queues.len() as u64 * u64::from(launch.blocks), launch.threads)?;
+        let arguments = Arguments::default().with(on_gpu.address()).with(*launch);
         // SAFETY: the caller vouches for the queues, and the kernel masks every index into them.
-        unsafe {
-            self.stream.launch_builder(&self.kernel).arg(&address).arg(launch).launch(config)
-        }
-        .doing(ACTION)?;
+        unsafe { self.kernel.launch(&self.stream, config, arguments) }?;
         loop {
             // Asking the driver takes as long as many turns of a proxy.
             (0..64).for_each(|_| meanwhile());
-            // SAFETY: the stream is live.
-            match unsafe { sys::cuStreamQuery(self.stream.cu_stream()) } {
-                CUresult::CUDA_ERROR_NOT_READY => std::thread::yield_now(),
-                code => break code.result().doing(ACTION)?,
+            if self.stream.is_idle().doing(ACTION)? {
+                break;
             }
+            std::thread::yield_now();
         }
         queues.copy_from_slice(&on_gpu.read()?);
         Ok(())

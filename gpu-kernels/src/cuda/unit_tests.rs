@@ -3,17 +3,17 @@
 use rackqual_shared::wire::{GpuInfo, HostBuffer};
 
 use super::CudaNode;
-use super::gpu::CudaGpu;
+use crate::launch::gpu::InstalledGpu;
 use crate::units::{Exercise, Fault, Marks, Mutant, Sheet, TESTS};
 use crate::{Gpu, Node};
 
 /// Calls `each` once for every test, with the GPU posing as an older one where the test needs that.
-fn for_every_test(cases: u32, mut each: impl FnMut(&mut CudaGpu, &Sheet)) {
+fn for_every_test(cases: u32, mut each: impl FnMut(&mut InstalledGpu, &Sheet)) {
     let (info, mut done) = (CudaNode::default().discover().unwrap().1.remove(0), Vec::new());
     let own = info.compute_capability;
     for compute_capability in [own, (8, 9), (7, 0)].into_iter().filter(|&older| older <= own) {
         let info = GpuInfo { compute_capability, ..info.clone() };
-        let gpu = &mut CudaGpu::open(0, info, HostBuffer::Minimal, None).unwrap();
+        let gpu = &mut InstalledGpu::open(0, info, HostBuffer::Minimal, None).unwrap();
         for test in gpu.unit_tests().unwrap() {
             if !done.contains(&test.name) {
                 let mut sheet = Sheet::deal(test, 7, cases);

@@ -11,9 +11,9 @@ use cudarc::driver::sys::{self, CUmemAllocationHandleType as HandleType, CUresul
 use rackqual_shared::wire::Failure;
 use rackqual_shared::wire::peers::Handle;
 
-use super::error::Doing;
-use super::memory::Region;
 use crate::Result;
+use crate::driver::{Context, Doing};
+use crate::launch::memory::Region;
 use crate::lending::{Lender, borrow};
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -44,7 +44,7 @@ macro_rules! later {
 struct Allocation(u64);
 
 struct Mapping {
-    context: Arc<CudaContext>,
+    context: Context,
     address: u64,
     bytes: usize,
     allocation: Allocation,
@@ -120,7 +120,8 @@ impl Allocation {
         unsafe { sys::cuMemAddressReserve(&raw mut address, bytes, 0, 0, 0) }
             .result()
             .doing("reserving addresses")?;
-        let mapping = Mapping { context: context.clone(), address, bytes, allocation: self };
+        let mapping =
+            Mapping { context: Context::Cuda(context.clone()), address, bytes, allocation: self };
         let access = sys::CUmemAccessDesc {
             location: location(context),
             flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
@@ -145,7 +146,7 @@ impl Drop for Allocation {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        self.context.record_err(self.context.synchronize());
+        let _going_anyway = self.context.synchronize();
         // SAFETY: the addresses are ours, and no work that could use them is left.
         unsafe {
             sys::cuMemUnmap(self.address, self.bytes);
@@ -170,7 +171,7 @@ impl Windows {
         // SAFETY: it is mapped for as long as `self` is borrowed.
         self.mappings
             .get(index)
-            .map(|mapping| unsafe { Region::mapped(mapping.address, mapping.bytes as u64) })
+            .map(|it| unsafe { Region::mapped(&it.context, it.address, it.bytes as u64) })
     }
 
     fn own(&self) -> Result<&Mapping> {

@@ -29,20 +29,25 @@ impl Management {
             (false, Some(_)) => "C2C",
             (false, None) => "PCIe",
         };
-        vec![
+        let (own, mig) = match self.card(address) {
+            Some(card) => (card.facts(), None),
+            None => (Vec::new(), switch(Function::MigMode)),
+        };
+        let common = vec![
             ("model", text(Function::Name)),
             ("part_number", text(Function::BoardPartNumber)),
             ("vbios", text(Function::VbiosVersion)),
             ("inforom", text(Function::InforomImageVersion)),
             ("gsp", gsp),
             ("ecc", ecc),
-            ("mig", switch(Function::MigMode)),
+            ("mig", mig),
             ("persistence", switch(Function::PersistenceMode)),
             ("power_limit", gpu.watts(Function::EnforcedPowerLimit).map(|it| format!("{it} W"))),
             ("bar1", gpu.number(Function::Bar1MemoryInfo).map(|it| format!("{} MiB", it >> 20))),
             // A GPU that does not answer would seem to be on plain PCIe.
             ("attachment", gpu.number(Function::VirtualizationMode).map(|_| attachment.into())),
             ("iommu", self.sysfs().iommu_mode(address).map(Into::into)),
-        ]
+        ];
+        [common, own].concat()
     }
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use nvml_wrapper_sys::bindings as sys;
 use rackqual_shared::linux::pci_address;
-use rackqual_shared::wire::bus::{Access, Bus, BusGpu, ComputeMode, FABRIC_NOT_READY, Setup};
+use rackqual_shared::wire::bus::{
+    Access, Bus, BusGpu, ComputeMode, FABRIC_NOT_READY, ON_AMD, Setup,
+};
 use rackqual_shared::wire::{GpuInfo, Host, Port, Unavailable, Users, clip};
 
 use super::{Function, Managed, Management, Refusal};
@@ -88,21 +90,26 @@ impl Management {
     /// The same, each with its place on the bus, which is the number in its label.
     pub fn numbered(&self) -> Vec<(usize, String)> {
         let listed = self.listed().unwrap_or_default();
-        let on_bus =
-            BTreeSet::from_iter(self.sysfs().nvidia_gpus().into_iter().chain(listed.clone()));
+        let on_bus = BTreeSet::from_iter(self.sysfs().gpus().into_iter().chain(listed.clone()));
         on_bus.into_iter().enumerate().filter(|(_, address)| listed.contains(address)).collect()
     }
 
     /// Lists the GPUs without CUDA.
     pub fn survey(&self) -> Found {
+        let source = if self.is_amd() { ON_AMD } else { "NVML: " };
         let listed = self
             .listed()
-            .map_err(|why| Unavailable::NoDriver(clip(format_args!("NVML: {why}"))))?;
+            .map_err(|why| Unavailable::NoDriver(clip(format_args!("{source}{why}"))))?;
         let version = self.of_system(Function::CudaDriverVersion).small().unwrap_or(0);
         self.found(version, listed.iter().filter_map(|it| self.gpu(it).describe()).collect())
     }
 
-    /// Completes CUDA's list.
+    /// An AMD GPU, with all that HIP is not asked for. `None` if there is none at this address.
+    pub fn described(&self, address: &str) -> Option<GpuInfo> {
+        Some(self.card(address)?.with_sizes(self.gpu(address).describe()?))
+    }
+
+    /// Completes CUDA's list, or HIP's.
     pub fn discover(&self, cuda: Listing) -> Found {
         match cuda {
             Ok((version, gpus)) => self.found(version, gpus),
@@ -129,7 +136,11 @@ impl Management {
     /// Adds what NVML and sysfs know of a GPU, and CUDA does not.
     pub fn with_surroundings(&self, info: GpuInfo) -> GpuInfo {
         let (sysfs, address) = (self.sysfs(), info.pci_address.clone());
-        let (gpu, mut ports) = (self.gpu(&address), sysfs.ports(&address));
+        let (gpu, outside) = (self.gpu(&address), self.card(&address).and_then(|it| it.outside()));
+        let (card_link, mut ports) = match outside {
+            Some((link, ports)) => (Some(link), ports),
+            None => (sysfs.best_link(&address), sysfs.ports(&address)),
+        };
         // A port that is narrower than the link which the GPU has made cannot be what it is plugged into.
         let is_emulated = |port: &Port| {
             gpu.is_virtualised()
@@ -141,7 +152,7 @@ impl Management {
         GpuInfo {
             serial: gpu.ask(Function::Serial).text().map(clip),
             numa_node: sysfs.numa_node(&address),
-            card_link: sysfs.best_link(&address),
+            card_link,
             ports: ports.into_iter().take(12).collect(),
             users: gpu.users(),
             ..info
@@ -151,7 +162,7 @@ impl Management {
     /// `usable` are the GPUs that were found.
     pub fn bus(&self, usable: &[GpuInfo]) -> Bus {
         let (sysfs, listed) = (self.sysfs(), self.listed());
-        let mut addresses = BTreeSet::from_iter(sysfs.nvidia_gpus());
+        let mut addresses = BTreeSet::from_iter(sysfs.gpus());
         addresses.extend(listed.iter().flatten().cloned());
         addresses.extend(usable.iter().map(|gpu| gpu.pci_address.to_string()));
         let describe = |address: String| {
@@ -161,7 +172,8 @@ impl Management {
                     Access::Unlisted
                 }
                 Ok(listed) if listed.contains(&address) => Access::Masked,
-                Ok(listed) => sysfs.why_not_listed(&address, listed),
+                Ok(listed) => (self.card(&address).and_then(|card| card.why_not_listed()))
+                    .unwrap_or_else(|| sysfs.why_not_listed(&address, listed)),
                 // With no NVML, nothing says that the driver should have listed it.
                 Err(_) => Access::Hidden,
             };

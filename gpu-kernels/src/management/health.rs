@@ -36,6 +36,9 @@ const UNREACHABLE: [Refusal; 4] =
 impl Management {
     pub fn examine_gpu(&self, address: &str) -> Vec<Sign> {
         let (gpu, mut signs) = (self.gpu(address), self.sysfs().path_signs(address));
+        if let Some(card) = self.card(address) {
+            signs = card.adopt_its_ports(signs);
+        }
         // A hypervisor's bridges claim any link they like.
         if gpu.is_virtualised() {
             signs.retain(
@@ -95,7 +98,11 @@ impl Management {
                 gpu.watts(Function::PowerManagementDefaultLimit).map(Into::into),
             ),
         ];
-        fields.chain(rest).chain(gpu.link_numbers()).collect()
+        let all = fields.chain(rest).chain(gpu.link_numbers()).collect();
+        match self.card(address) {
+            Some(card) => card.complete(all),
+            None => all,
+        }
     }
 
     /// `log` is the kernel's. If that could not be read, the Xids since the last reading stand in for it.

@@ -1,6 +1,7 @@
-//! What NVML and the kernel's files say of a node's GPUs. None of it makes a CUDA context, and what
+//! What NVML and the kernel's files say of a node's GPUs. None of it makes a context, and what
 //! cannot be read is left out. The same readers serve real, recorded and simulated nodes.
 
+mod amdgpu;
 mod build;
 mod conditions;
 mod discovery;
@@ -13,6 +14,7 @@ mod table;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
+pub use amdgpu::Amdgpu;
 pub use discovery::Listing;
 pub use nvml_wrapper_sys::bindings::field_id;
 use rackqual_shared::linux::sysfs::Sysfs;
@@ -38,13 +40,23 @@ impl Management {
     /// This machine's. The first call starts NVML, which may be slow.
     pub fn real() -> &'static Self {
         static REAL: LazyLock<Management> = LazyLock::new(|| Management {
-            table: match Library::load() {
-                Ok(library) => Arc::new(library),
-                Err(refusal) => Arc::new(refusal),
+            table: match (!crate::installed::is_amd()).then(Library::load) {
+                None => Arc::new(Amdgpu::new("/".as_ref())),
+                Some(Ok(library)) => Arc::new(library),
+                Some(Err(refusal)) => Arc::new(refusal),
             },
             root: "/".into(),
         });
         &REAL
+    }
+
+    pub fn is_amd(&self) -> bool {
+        self.table.amdgpu().is_some()
+    }
+
+    /// `None` unless the GPUs are AMD's.
+    fn card<'a>(&'a self, address: &'a str) -> Option<amdgpu::Card<'a>> {
+        Some(self.table.amdgpu()?.card(address))
     }
 
     fn sysfs(&self) -> Sysfs {

@@ -10,12 +10,17 @@ use rackqual_shared::linux::trace::paths_read;
 use rackqual_shared::wire::{Sign, clip};
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Function, Listing, Management, Refusal, Table};
+use super::amdgpu::BRIDGE_VENDORS;
+use super::{Amdgpu, Answer, Function, Listing, Management, Refusal, Table};
 
 pub const FORMAT: u32 = 1;
 
 /// Files that identify one machine, and that no reader needs.
-const PRIVATE_FILES: [&str; 2] = ["product_serial", "boot_id"];
+const PRIVATE_FILES: [&str; 4] = ["product_serial", "boot_id", "serial_number", "unique_id"];
+/// The same, among the properties of an AMD GPU.
+const PRIVATE_PROPERTIES: [&str; 2] = ["unique_id ", "hive_id "];
+/// It is kept in hexadecimal.
+pub const BINARY_FILE: &str = "gpu_metrics";
 /// The driver's file on a GPU also has its UUID.
 const KEPT_INFORMATION: [&str; 2] = ["Device Minor:", "GPU Excluded:"];
 
@@ -62,6 +67,10 @@ impl Table for Recorder {
         answers.entry(gpu.into()).or_default().insert(format!("{function:?}"), answer.clone());
         answer
     }
+
+    fn amdgpu(&self) -> Option<&Amdgpu> {
+        self.table.amdgpu()
+    }
 }
 
 /// What was never asked is answered as by a driver that lacks it.
@@ -75,7 +84,12 @@ impl Table for Recording {
 impl Recording {
     /// Runs every reader once. `log` is what the kernel's log gave.
     pub fn of(machine: &Management, cuda: Listing, log: &[Sign]) -> Self {
-        let recorder = Arc::new(Recorder { table: machine.table.clone(), answers: <_>::default() });
+        // One that has read its files already would not read them again.
+        let table = match machine.is_amd() {
+            true => Arc::new(Amdgpu::new(&machine.root)),
+            false => machine.table.clone(),
+        };
+        let recorder = Arc::new(Recorder { table, answers: <_>::default() });
         let (readers, mut on_bus) =
             (Management { table: recorder.clone(), ..machine.clone() }, Vec::new());
         let paths = paths_read(|| {
@@ -89,6 +103,7 @@ impl Recording {
                 readers.current_link(address);
                 readers.wiring(address);
                 readers.gpu_facts(address);
+                readers.described(address);
             }
             readers.examine_node(Vec::new());
             let sysfs = readers.sysfs();
@@ -99,7 +114,7 @@ impl Recording {
                 sysfs.port_signs(&port.device, port.number);
                 port.function.map(|address| sysfs.numa_node(&address));
             }
-            for address in sysfs.nvidia_gpus() {
+            for address in sysfs.gpus() {
                 sysfs.attribute(&address, "device");
                 sysfs.numa_node(&address);
             }
@@ -134,6 +149,12 @@ impl Recording {
             _ if real.contains("/gids/") => {
                 stand_in_gid(&fs::read_to_string(path).ok()?, self.files.len())?
             }
+            BINARY_FILE => hex::encode(fs::read(path).ok()?),
+            "properties" => {
+                let is_kept =
+                    |line: &&str| !PRIVATE_PROPERTIES.iter().any(|key| line.starts_with(key));
+                Vec::from_iter(fs::read_to_string(path).ok()?.lines().filter(is_kept)).join("\n")
+            }
             "information" => {
                 let is_kept =
                     |line: &&str| KEPT_INFORMATION.iter().any(|key| line.starts_with(key));
@@ -147,7 +168,7 @@ impl Recording {
             _ => fs::read_to_string(path).ok()?.trim().into(),
         };
         // Every PCI device is asked for its vendor, and the others' are of no use.
-        if real.ends_with("/vendor") && text != "0x10de" {
+        if real.ends_with("/vendor") && text != "0x10de" && !BRIDGE_VENDORS.contains(&&*text) {
             return None;
         }
         for link in path.ancestors().filter(|step| step.is_symlink()) {

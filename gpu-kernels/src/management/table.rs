@@ -1,4 +1,4 @@
-//! The table of NVML's functions. The real library fills it, and so does a recording or the simulator.
+//! The table of NVML's functions. The real library fills it, and so do amdgpu's files, a recording and the simulator.
 
 use std::fmt;
 
@@ -85,6 +85,11 @@ pub trait Table: Send + Sync {
     /// An answer for each field and link.
     fn fields(&self, gpu: &str, fields: &[(u32, u32)]) -> Vec<Answer> {
         fields.iter().map(|&(id, link)| self.call(gpu, Function::FieldValue(id, link))).collect()
+    }
+
+    /// The reader of amdgpu's files, if that is what answers.
+    fn amdgpu(&self) -> Option<&super::Amdgpu> {
+        None
     }
 }
 

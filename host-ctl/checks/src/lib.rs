@@ -33,6 +33,8 @@ pub mod node_stress;
 pub mod fabric_rails;
 pub mod fabric_collective;
 
+#[cfg(test)]
+mod amd_tests;
 mod bench;
 mod check;
 mod common;

@@ -158,8 +158,8 @@ fn a_gpu_whose_driver_emulates_tma_is_not_asked_for_it() {
 }
 
 #[test]
-fn on_every_platform_a_lone_slow_gpu_fails_and_a_busy_host_blames_no_link() {
-    for platform in rackqual_sim::Platform::names() {
+fn on_every_nvidia_platform_a_lone_slow_gpu_fails_and_a_busy_host_blames_no_link() {
+    for platform in rackqual_sim::Platform::names().filter(|&name| name != "mi300x") {
         let blames = |check, fault| {
             rehearse(check)
                 .set(&format!("simulate.platform={platform}"))

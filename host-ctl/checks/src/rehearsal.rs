@@ -374,9 +374,10 @@ impl Controller for Line<'_> {
 }
 
 impl Rehearsed {
-    /// Each different finding, as `code@part`.
+    /// Each different finding, as `code@part`, but for the notice that every AMD node has.
     pub fn blames(&self) -> Vec<String> {
         let findings = self.results.iter().flat_map(|result| &result.findings);
+        let findings = findings.filter(|it| it.code != rackqual_model::codes::Code::AmdUnproved);
         let mut blames: Vec<_> =
             findings.map(|it| format!("{}@{}", it.code.name(), it.device)).collect();
         blames.sort();

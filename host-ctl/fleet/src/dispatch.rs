@@ -41,7 +41,7 @@ impl Submission {
     pub(crate) fn start(&self, output: Stdio, log: &File) -> Result<Child> {
         let mut command = Command::new("srun");
         command.args(&self.arguments);
-        command.env_remove("CUDA_VISIBLE_DEVICES").env_remove("SLURM_LABELIO");
+        crate::show_every_gpu(&mut command).env_remove("SLURM_LABELIO");
         // Out of the reach of Ctrl-C, which would have srun kill its task outright.
         command.process_group(0).stdin(Stdio::piped()).stdout(output).stderr(log.try_clone()?);
         command.spawn().context("cannot run Slurm's srun")

@@ -18,3 +18,14 @@ pub mod together;
 pub mod topology;
 
 pub use roster::{Expected, FABRIC_ROSTER, Roster};
+
+/// Removes each variable by which CUDA or ROCm would hide some GPUs.
+pub fn show_every_gpu(command: &mut std::process::Command) -> &mut std::process::Command {
+    let variables = [
+        "CUDA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "HIP_VISIBLE_DEVICES",
+        "GPU_DEVICE_ORDINAL",
+    ];
+    variables.into_iter().fold(command, std::process::Command::env_remove)
+}

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rackqual_model::catalogue::Subject;
 use rackqual_model::codes::Code::{self, *};
-use rackqual_model::machine::NODE;
+use rackqual_model::machine::{NODE, Part};
 use rackqual_model::results::{CheckResult, Finding, Verdict};
 use rackqual_shared::wire::peers::Wiring;
 
@@ -270,13 +270,26 @@ fn blame_setting(findings: &mut [&mut Finding], setting: Code, symptom: Code) {
         .for_each(|finding| **finding = root.clone());
 }
 
+/// Of a GPU's missing link: its one partner on a bridge, or in a mesh the one GPU that it does not reach.
+fn far_end<'a>(judge: &'a Judge, gpu: &str) -> Option<&'a Part<'a>> {
+    let (_, Wiring { to_switch: 0, to_gpus, .. }) = judge.machine.nvlinks(gpu)? else {
+        return None;
+    };
+    let is_reached = |other: &Part| {
+        to_gpus.iter().any(|it| other.gpu().is_some_and(|gpu| gpu.pci_address == it.0))
+    };
+    let unreached = judge.machine.gpus().filter(|other| other.name != gpu && !is_reached(other));
+    match (&to_gpus[..], &Vec::from_iter(unreached)[..]) {
+        ([(address, _)], _) => judge.machine.gpu_at(address),
+        ([_, ..], &[only]) => Some(only),
+        _ => None,
+    }
+}
+
 /// A link between two GPUs is down at both its ends.
 fn blame_bridges(judge: &Judge, placed: &mut [Placed]) {
     for (device, finding) in placed.iter_mut().filter(|(_, finding)| finding.code == NvlinkDown) {
-        if let Some((_, Wiring { to_switch: 0, to_gpus, .. })) = judge.machine.nvlinks(device)
-            && let [(address, _)] = &to_gpus[..]
-            && let Some(other) = judge.machine.gpu_at(address)
-        {
+        if let Some(other) = far_end(judge, device) {
             let mut ends = [*device, other.name];
             ends.sort_by_key(|name| judge.history.number_of(name));
             finding.device = ends.join(":");
@@ -319,7 +332,7 @@ fn blame_switches(judge: &Judge, placed: &mut [Placed]) {
                 uplink.unwrap_or_default(),
                 finding.message
             );
-            Finding { code: SwitchSlow, device: bridge.into(), message, layer: finding.layer }
+            Finding { layer: finding.layer, ..Finding::new(SwitchSlow, bridge, message) }
         });
         **finding = root.clone();
     }

@@ -2,6 +2,7 @@
 
 use rackqual_model::catalogue::Subject;
 use rackqual_model::codes::Code;
+use rackqual_model::machine::accepted::Accepted;
 use rackqual_model::machine::healthy::Healthy;
 use rackqual_model::metric::{Metric, Rule};
 use rackqual_model::results::{Finding, JudgedMetric, Layer, MetricStatus};
@@ -47,8 +48,13 @@ impl From<Bound> for Floor {
     }
 }
 
-/// From the figure of this name that healthy GPUs of the part's model gave.
+/// From the figure of this name that healthy GPUs of the part's model gave, or else that its vendor accepts.
 pub fn of_model(case: Case, name: &str, peak: Option<f64>) -> Option<Floor> {
+    if let Some(accepted) = case.part.gpu().and_then(Accepted::of) {
+        return Some(
+            Bound::new(Accepted::OF_UNLIKE_WORK, accepted.figure(name)?, Basis::Accepted).into(),
+        );
+    }
     let healthy = case.part.gpu().and_then(Healthy::of).filter(|_| !case.is_imported())?;
     Some(Bound::new(HEALTHY_FLOOR, healthy.figure(name, peak)?, Basis::Model).into())
 }

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod amd;
 pub mod blame;
 pub mod build;
 mod bus;
@@ -81,7 +82,11 @@ impl<'a> Judge<'a> {
             _ if case.check.is_between_gpus() => true,
             // These go on until the run ends.
             Role::Passive | Role::BurnIn => case.assess().status != Some(Verdict::Fail),
-            Role::Measurement => case.assess().status == Some(Verdict::Pass),
+            Role::Measurement => {
+                let result = case.assess();
+                result.status == Some(Verdict::Pass)
+                    || case.rules.why_skipped(case, &result).is_some()
+            }
         };
         let is_sound = |gpu: &&'a Part<'a>| {
             !self.history.set_aside.contains_key(gpu.name) && self.cases_of(gpu).all(passes)
@@ -127,6 +132,7 @@ impl<'a> Judge<'a> {
         results.push(self.result(INVENTORY, NODE, bus::findings(history)));
         watch::add_findings(history, &mut results);
         diagnosis::explain(self, &mut results);
+        amd::doubt_what_all_share(self, &mut results);
         let mut findings = results.pop().map(|of_bus| of_bus.findings).unwrap_or_default();
         findings.extend(inventory::findings(
             history,
@@ -136,9 +142,11 @@ impl<'a> Judge<'a> {
         findings.extend(unchecked::findings(self, &results));
         findings.extend(imported::findings(history, &results));
         findings.extend(history.baseline.as_ref().and_then(Reference::shortcoming));
+        findings.extend(amd::unproved(self));
         if !findings.is_empty() || header.plan.expect != Expect::default() {
             results.push(self.result(INVENTORY, NODE, findings));
         }
+        amd::translate(self, &mut results);
         let verdict = results.iter().filter_map(|result| result.status).max();
         let nvml_error = history.host.iter().filter_map(|host| host.nvml_error.as_ref());
         let unavailable = nvml_error.map(|error| {

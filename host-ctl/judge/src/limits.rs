@@ -26,6 +26,8 @@ pub enum Basis {
     LikePaths,
     Baseline,
     Fleet,
+    /// The figure at which its vendor accepts this model.
+    Accepted,
 }
 
 /// A share of some reference figure. It is a most if less is better, and otherwise a least.
@@ -53,7 +55,9 @@ impl Bound {
         match self.basis {
             Basis::Site => Layer::Override,
             Basis::Fixed(layer, _) => layer,
-            Basis::Peak | Basis::Model | Basis::Architecture | Basis::Sms => Layer::Derived,
+            Basis::Peak | Basis::Model | Basis::Architecture | Basis::Sms | Basis::Accepted => {
+                Layer::Derived
+            }
             Basis::Peers | Basis::LikePaths | Basis::Fleet => Layer::Peers,
             Basis::Baseline => Layer::Baseline,
         }
@@ -69,6 +73,7 @@ impl Bound {
             Basis::Fixed(_, words) => words.into(),
             Basis::Peak => format!("{percent:.0}% of the {} peak", of()),
             Basis::Model => format!("{percent:.0}% of this model's healthy {}", of()),
+            Basis::Accepted => format!("{percent:.0}% of the {} that its vendor accepts", of()),
             Basis::Architecture => format!("{percent:.0}% of its architecture's {}", of()),
             Basis::Sms => format!("{percent:.0}% of the {} that its SMs can move", of()),
             Basis::Peers => format!("{percent:.0}% of its best peer's {}", of()),

@@ -66,7 +66,7 @@ fields! {
     "node" "bios" Compared "the BIOS's version"
     "node" "bmc" Compared "the BMC's firmware"
     "node" "kernel" Compared "Linux's release"
-    "node" "driver" Compared "NVIDIA's driver"
+    "node" "driver" Compared "the GPUs' driver"
     "node" "driver_module" Compared "its kernel modules: open or proprietary"
     "node" "fabric_manager" Compared "the installed Fabric Manager's version"
     "node" "gpudirect" Compared "how an RDMA card can reach a GPU's memory"
@@ -85,6 +85,9 @@ fields! {
     "gpu" "vbios" Compared "its VBIOS's version"
     "gpu" "inforom" Pinned "its InfoROM image's version"
     "gpu" "gsp" Compared "its GSP's firmware, or off"
+    "gpu" "firmware" Compared "an AMD GPU's power management firmware"
+    "gpu" "compute_partition" Compared "an AMD GPU's mode, such as SPX"
+    "gpu" "memory_partition" Compared "its memory's mode, such as NPS1"
     "gpu" "ecc" Pinned "whether ECC is on"
     "gpu" "mig" Pinned "whether MIG is on"
     "gpu" "persistence" Pinned "whether the driver stays loaded"
@@ -172,6 +175,15 @@ impl Spec {
 }
 
 impl Build {
+    /// Whether its GPUs work in memory that Linux could move from under them.
+    pub fn minds_numa_balancing(&self) -> bool {
+        let minds = |gpu: &&str| {
+            self.get(gpu, "attachment") == Some("C2C")
+                || self.get(gpu, "model").is_some_and(|model| model.starts_with("AMD "))
+        };
+        self.parts_of("gpu").iter().any(minds)
+    }
+
     /// Any journal has some of it, in its inventory and its readings of health.
     pub fn of(history: &History) -> Self {
         let mut build = Self::default();

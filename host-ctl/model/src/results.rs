@@ -13,7 +13,7 @@ use crate::codes::{Code, Effect};
 use crate::fabric::Rail;
 use crate::journal::watch::Recollection;
 use crate::journal::{Device, Dpu, Nic, Point};
-use crate::machine::Path;
+use crate::machine::{Path, Vendor};
 use crate::metric::Axis;
 use crate::plan::{Profile, Setting};
 use crate::units::Unit;
@@ -113,6 +113,10 @@ pub struct Asset<'a> {
 impl NodeReport {
     pub fn start(&self) -> Option<SystemTime> {
         humantime::parse_rfc3339(&self.started).ok()
+    }
+
+    pub fn vendor(&self) -> Vendor {
+        self.devices.first().map_or(Vendor::Unknown, |gpu| Vendor::of(&gpu.info))
     }
 
     pub fn assets(&self) -> impl Iterator<Item = Asset<'_>> {
@@ -359,12 +363,24 @@ pub struct Finding {
     pub message: String,
     /// The kind of limit that a failure was judged by.
     pub layer: Option<Layer>,
+    /// Of the node's GPUs, whose tools the next step names.
+    pub vendor: Vendor,
 }
 
 impl Finding {
     pub fn new(code: Code, device: &str, message: impl Into<String>) -> Self {
         let layer = (code.effect() == Effect::Fail).then_some(Layer::Absolute);
-        Self { code, device: device.into(), message: message.into(), layer }
+        Self {
+            code,
+            device: device.into(),
+            message: message.into(),
+            layer,
+            vendor: Vendor::Unknown,
+        }
+    }
+
+    pub fn action(&self) -> &'static str {
+        self.vendor.action(self.code)
     }
 
     pub fn by(self, layer: Layer) -> Self {
@@ -379,7 +395,7 @@ impl Serialize for Finding {
         finding.serialize_field("severity", self.code.effect().severity())?;
         finding.serialize_field("device", &self.device)?;
         finding.serialize_field("message", &self.message)?;
-        finding.serialize_field("action", self.code.action())?;
+        finding.serialize_field("action", self.action())?;
         finding.serialize_field("layer", &self.layer)?;
         finding.serialize_field("cause", self.code.cause())?;
         finding.end()

@@ -117,7 +117,7 @@ fn rows<'a>(
         layer: finding.layer,
         code: finding.code.name(),
         message: Text(&finding.message),
-        action: finding.code.action(),
+        action: finding.action(),
         ..on(&finding.device)
     });
     let metrics = result.metrics.iter().map(move |metric| Row {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rackqual_checks::catalogue;
 use rackqual_model::catalogue::Spec;
-use rackqual_model::machine::Via;
+use rackqual_model::machine::{Vendor, Via};
 use rackqual_model::metric::Axis;
 use rackqual_model::output::printable;
 use rackqual_model::results::{CheckResult, JudgedMetric, Layer, MetricStatus, PeerPath, Verdict};
@@ -121,10 +121,10 @@ fn matrix(figures: &[(&str, &JudgedMetric)]) -> Vec<String> {
     [vec![format!("{} by peer", figures[0].1.name)], table(&rows, 1..usize::MAX)].concat()
 }
 
-pub fn paths(results: &[CheckResult]) -> Vec<String> {
+pub fn paths(results: &[CheckResult], vendor: Vendor) -> Vec<String> {
     let mut kinds: BTreeMap<(Via, String), usize> = BTreeMap::new();
     for PeerPath { path, .. } in results.iter().flat_map(|result| &result.paths) {
-        *kinds.entry((path.via, path.to_string())).or_default() += 1;
+        *kinds.entry((path.via, vendor.words(&path.to_string()))).or_default() += 1;
     }
     kinds
         .into_iter()

@@ -42,7 +42,7 @@ fn case(result: &CheckResult) -> Case {
     let line = |finding: &Finding| {
         let Finding { code, device, message, .. } = finding;
         let effect = code.effect().name();
-        legal(&format!("{effect} {device} {}: {message}. Next: {}", code.name(), code.action()))
+        legal(&format!("{effect} {device} {}: {message}. Next: {}", code.name(), finding.action()))
     };
     let unknown = result.status.and(result.gap()).map(|gap| legal(&gap));
     let details = result.findings.iter().map(line).chain(unknown).collect::<Vec<_>>().join("\n");

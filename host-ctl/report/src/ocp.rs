@@ -114,7 +114,7 @@ fn start(report: &Report) -> Value {
         software.extend(driver.map(|version| {
             json!({
                 "softwareInfoId": format!("{}/driver", node.name),
-                "name": "NVIDIA driver",
+                "name": node.vendor().words("NVIDIA driver"),
                 "softwareType": "SYSTEM",
                 "version": version,
                 "computerSystem": node.name,
@@ -185,7 +185,7 @@ fn measurement<'a>(metric: &'a JudgedMetric, id: &'a str, simulated: bool) -> Me
 
 fn finding(node: &NodeReport, result: &CheckResult, finding: &Finding) -> (&'static str, Value) {
     let Finding { code, device: part, message, .. } = finding;
-    let message = format!("{part}: {message}. Next: {}", code.action());
+    let message = format!("{part}: {message}. Next: {}", finding.action());
     let log = |severity| json!({"severity": severity, "message": format!("{} on {message}", code.name())});
     match code.effect() {
         Effect::Info => ("log", log("INFO")),

@@ -42,7 +42,7 @@ pub fn render_text(report: &Report, look: Look) -> String {
         paragraphs.extend([
             heading(node),
             build(node, look),
-            [devices(node, results), paths(results)].concat(),
+            [devices(node, results), paths(results, node.vendor())].concat(),
             dpus(node),
             rails(node),
             nics(node, results),
@@ -88,7 +88,10 @@ fn heading(node: &NodeReport) -> Vec<String> {
     lines.extend(node.host.iter().map(|host| {
         let driver = host.driver_version.as_deref().unwrap_or("unknown");
         let (major, minor) = (host.cuda_version / 1000, host.cuda_version % 1000 / 10);
-        format!("Driver {driver}, CUDA {major}.{minor}, rackqual {}", node.program)
+        // A passive run does not start HIP.
+        let runtime =
+            (major > 0).then(|| format!("{} {major}.{minor}, ", node.vendor().words("CUDA")));
+        format!("Driver {driver}, {}rackqual {}", runtime.unwrap_or_default(), node.program)
     }));
     lines.extend(
         node.overrides
@@ -299,7 +302,7 @@ fn verdict(node: &NodeReport, results: &[CheckResult], look: Look) -> Vec<String
             Effect::Inconclusive | Effect::Warn => look.paint(Verdict::Inconclusive, effect.name()),
             Effect::Info => effect.name().into(),
         };
-        let (code, action) = (finding.code.name(), finding.code.action());
+        let (code, action) = (finding.code.name(), finding.action());
         let what = printable(&format!("{} {code}: {}", parts.join(", "), finding.message));
         lines.push(format!("  {label} {what}. Next: {action}"));
     }

@@ -23,9 +23,9 @@ pub fn select_gpus(selectors: &[String], gpus: &[Device], bus: &Bus) -> Result<B
             "all".into(),
         ]);
         aliases.extend(info.serial.as_ref().map(ToString::to_string));
-        aliases.extend(
-            bus.setup_of(&info.pci_address).minor.map(|minor| format!("/dev/nvidia{minor}")),
-        );
+        aliases.extend(bus.setup_of(&info.pci_address).minor.map(|minor| {
+            format!("{}{minor}", rackqual_model::machine::Vendor::of(info).device_file())
+        }));
         owners.resize(aliases.len(), Some(index));
     }
     // Naming a dead GPU is no slip, and the report will say what is wrong with it.

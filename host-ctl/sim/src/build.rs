@@ -40,6 +40,7 @@ impl SimulatedNode {
         if self.platform.recording.is_none() {
             FILES
                 .iter()
+                .filter(|(path, _)| !self.platform.board.is_amd() || !path.contains("nvidia"))
                 .try_for_each(|(path, text)| Platform::write_file(&root.join(path), text))?;
             for gpu in &self.platform.addresses {
                 Platform::write_file(&devices.join(gpu).join("iommu_group/type"), "identity")?;

@@ -159,6 +159,9 @@ impl SimulatedRank {
             let (a, b) = (from.gpu as usize, to.gpu as usize);
             let path = self.node.path(&self.ends, (a, 1), (b, 1));
             let path = path.filter(|_| from.node == self.node.batch)?;
+            let beside = cards.iter().filter(|card| card.node == from.node).count() - 1;
+            let share =
+                share * if self.ends[a].is_in_a_mesh() { beside.max(1) as f64 } else { 1.0 };
             Some(match self.node.is_cut_off(a) || self.node.is_cut_off(b) {
                 true => path.bytes_per_second.min(rates.through_host[1] * 1e9),
                 false => path.bytes_per_second * if path.is_nvlink { share } else { rates.kernel },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rackqual_gpu::management::field_id::*;
 use rackqual_gpu::management::recording::stand_in_uuid;
-use rackqual_gpu::management::{Answer, Function, Listing, Management, Refusal, Table};
+use rackqual_gpu::management::{Amdgpu, Answer, Function, Listing, Management, Refusal, Table};
 use rackqual_gpu::pci_address;
 use rackqual_shared::wire::bus::FABRIC_NOT_READY;
 use rackqual_shared::wire::{GpuInfo, Unavailable, clip};
@@ -14,7 +14,7 @@ use crate::SimulatedNode;
 use crate::platform::Moment;
 
 /// The process that is no part of the run.
-const STRANGER: u64 = 1;
+pub(crate) const STRANGER: u64 = 1;
 /// A bit error rate of 3e-9.
 const MANY_BIT_ERRORS: u64 = 0x309;
 const ECC_COUNTS: [u32; 2] = [NVML_FI_DEV_ECC_SBE_VOL_TOTAL, NVML_FI_DEV_ECC_DBE_VOL_TOTAL];
@@ -32,6 +32,33 @@ struct Nvml {
     under_load: bool,
 }
 
+/// amdgpu's files, as the worker that has a GPU open would find them. They are every worker's, so they
+/// cannot show that one's own queues.
+struct LoadedAmdgpu {
+    node: SimulatedNode,
+    files: Amdgpu,
+}
+
+impl Table for LoadedAmdgpu {
+    fn call(&self, address: &str, function: Function) -> Answer {
+        let answer = self.files.call(address, function);
+        let Some(gpu) = self.node.platform.number_of(address) else { return answer };
+        let (has, own) = (|fault| self.node.has(gpu, fault), u64::from(std::process::id()));
+        match (function, answer) {
+            (Function::ComputeRunningProcesses, Answer::Numbers(mut all)) => {
+                all.extend(has(TenantArrives).then_some(STRANGER).into_iter().chain([own]));
+                Answer::Numbers(all)
+            }
+            (Function::MarginTemperature, _) if has(Overheat) || has(ThermalThrottle) => 0.into(),
+            (_, answer) => answer,
+        }
+    }
+
+    fn amdgpu(&self) -> Option<&Amdgpu> {
+        Some(&self.files)
+    }
+}
+
 fn counts_nvlink_errors(id: u32) -> bool {
     matches!(
         id,
@@ -45,7 +72,12 @@ fn counts_nvlink_errors(id: u32) -> bool {
 
 impl SimulatedNode {
     pub(crate) fn management(&self, turn: u32, under_load: bool) -> Management {
-        let table = Arc::new(Nvml { node: self.clone(), turn: turn.into(), under_load });
+        let (node, files) = (self.clone(), Amdgpu::new(&self.root()));
+        let table: Arc<dyn Table> = match (self.platform.board.is_amd(), under_load) {
+            (false, _) => Arc::new(Nvml { node, turn: turn.into(), under_load }),
+            (true, false) => Arc::new(files),
+            (true, true) => Arc::new(LoadedAmdgpu { node, files }),
+        };
         Management { table, root: self.root() }
     }
 
@@ -59,12 +91,12 @@ impl SimulatedNode {
     }
 
     /// `old-firmware@all` is on every GPU, and on every rail.
-    fn has_old_vbios(&self, gpu: usize) -> bool {
+    pub(crate) fn has_old_vbios(&self, gpu: usize) -> bool {
         self.has(gpu, OldVbios)
             || self.faults.iter().any(|it| it.kind == OldFirmware && it.is_on_all())
     }
 
-    /// What CUDA would list.
+    /// What CUDA or HIP would list.
     pub fn cuda(&self) -> Listing {
         if self.is_fabric_manager_down() {
             let why = format_args!("starting CUDA: system not yet initialized {FABRIC_NOT_READY}");
@@ -74,7 +106,11 @@ impl SimulatedNode {
         let seen = |gpu: GpuInfo| {
             let number =
                 self.platform.number_of(&gpu.pci_address).filter(|&it| self.is_listed(it))?;
-            let whole = GpuInfo { uuid: clip(stand_in_uuid(self.batch, number)), ..gpu };
+            let uuid = match gpu.is_amd() {
+                true => format!("GPU-{}", crate::amdgpu::unique_id(self.batch, number)),
+                false => stand_in_uuid(self.batch, number),
+            };
+            let whole = GpuInfo { uuid: clip(uuid), ..gpu };
             let slice =
                 GpuInfo { sm_count: 16, memory_bytes: whole.memory_bytes / 8, ..whole.clone() };
             Some(if self.has(number, MigOn) { slice } else { whole })

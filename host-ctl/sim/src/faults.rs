@@ -68,7 +68,7 @@ pub enum FaultKind {
     RemapPending,
     /// A bad row could not be replaced (fail)
     RemapFailed,
-    /// Under load it reaches 87 °C, and loses 30% of its clock (fail)
+    /// Under load it comes within 3 °C of where a load stops, and loses 30% of its clock (fail)
     ThermalThrottle,
     /// The host link sends many packets again, and carries 55% of its rate (fail)
     PcieReplays,
@@ -80,7 +80,7 @@ pub enum FaultKind {
     LinkStalls,
     /// Other load on the host's memory slows three copies in four to 45% (inconclusive)
     HostBusy,
-    /// Under load it passes 90 °C (fail)
+    /// Under load it passes the temperature at which a load stops (fail)
     Overheat,
     /// It loses a quarter of its rate after 3 s of load (fail)
     ComputeFade,
@@ -373,6 +373,10 @@ impl Fault {
                 "no fabric state for each GPU; try fabric-unregistered@all",
             ),
             MigOn => (answers(Function::MigMode), "no MIG"),
+            UnitWrong | UnitMarginal | SramStuck | UnitsUnlikeHost => {
+                (!management.is_amd(), "no unit tests")
+            }
+            ExclusiveProcess => (!management.is_amd(), "no compute mode"),
             PeerSlow | NoPeerAccess => (addresses.len() > 1, "no second GPU"),
             _ => (true, ""),
         };

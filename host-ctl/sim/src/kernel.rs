@@ -26,7 +26,14 @@ impl SimulatedNode {
             return Vec::new();
         }
         let mut log: Vec<(f64, String)> = AT_BOOT.map(|text| (UPTIME_SECONDS, text.into())).into();
+        let is_amd = self.platform.board.is_amd();
+        log.retain(|(_, line)| !is_amd || !line.starts_with("NVRM"));
         for (gpu, address) in self.platform.addresses.iter().enumerate() {
+            if is_amd {
+                let age = if self.has(gpu, FaultKind::GpuUnlisted) { UPTIME_SECONDS } else { 60.0 };
+                log.extend(self.amdgpu_lines(gpu).map(|line| (age, line)));
+                continue;
+            }
             if self.has(gpu, FaultKind::GpuUnlisted) {
                 log.push((
                     UPTIME_SECONDS,

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod amdgpu;
 mod build;
 mod collective;
 pub mod dpu;
@@ -93,10 +94,11 @@ impl SimulatedNode {
         host::write_files(files.path(), batch, faults)
             .and_then(|()| dpu::write_files(files.path()))
             .and_then(|()| healthy.platform.write_tree(&healthy.root(), batch))
+            .and_then(|()| healthy.write_drivers_files())
             .context(ACTION)?;
         faults.iter().try_for_each(|fault| fault.fits(&healthy))?;
         let node = Self { faults: faults.into(), ..healthy };
-        node.write_unlisted_gpus().and_then(|()| node.write_rail_faults()).context(ACTION)?;
+        node.write_drivers_files().and_then(|()| node.write_rail_faults()).context(ACTION)?;
         node.write_build().context(ACTION)?;
         Ok((node, files))
     }
@@ -116,6 +118,10 @@ impl SimulatedNode {
     /// Its NVML and its files, before any load.
     pub fn idle(&self) -> Management {
         self.management(0, false)
+    }
+
+    fn write_drivers_files(&self) -> std::io::Result<()> {
+        if self.platform.board.is_amd() { self.write_amdgpu() } else { self.write_unlisted_gpus() }
     }
 
     fn root(&self) -> PathBuf {
@@ -190,6 +196,9 @@ impl Node for SimulatedNode {
             std::thread::park();
         }
         let _nvml_counts_them_too = self.count_pcie_errors(pci_address, turn);
+        let gpu = self.platform.number_of(pci_address).filter(|_| self.platform.board.is_amd());
+        let faulty = gpu.filter(|&gpu| !self.faults_on(gpu).is_empty());
+        let _the_reading_would_show_it = faulty.map(|gpu| self.count_on_amdgpu(gpu, turn));
         self.management(turn, false).examine_gpu(pci_address)
     }
 

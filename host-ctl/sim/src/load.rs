@@ -26,6 +26,8 @@ pub struct Chip {
     megahertz: f64,
     watts_limit: u16,
     warm_celsius: f64,
+    /// Where a load is stopped.
+    hottest: f64,
     weak_sm: u32,
     seconds: f64,
 }
@@ -50,6 +52,7 @@ impl Chip {
             watts_limit,
             speed: pace * random.random_range(0.97..1.03),
             warm_celsius: random.random_range(60.0..76.0),
+            hottest: board.gpu("").hottest_celsius().into(),
             weak_sm,
             seconds: 0.0,
         }
@@ -93,8 +96,8 @@ impl Chip {
             Load::Link => ([0.0; 4], 0.2),
         };
         let celsius = match () {
-            () if has(FaultKind::Overheat) => 93.0,
-            () if throttled => 87.0,
+            () if has(FaultKind::Overheat) => self.hottest + 3.0,
+            () if throttled => self.hottest - 3.0,
             () => 42.0 + (self.warm_celsius - 42.0) * warmth + random.random_range(-1.0..1.0),
         };
         let limit = self.watts_limit;

@@ -22,6 +22,12 @@ pub struct End {
     pace: f64,
 }
 
+impl End {
+    pub fn is_in_a_mesh(&self) -> bool {
+        self.wiring.to_gpus.len() > 1
+    }
+}
+
 pub struct Path {
     pub is_nvlink: bool,
     pub bytes_per_second: f64,
@@ -72,6 +78,9 @@ impl SimulatedNode {
             false => rates.through_host[usize::from(here.socket != there.socket)] * 1e9,
         };
         let share = |end: &End, copies: usize| {
+            // In a mesh, each copy has a link to itself.
+            let copies =
+                if is_nvlink && end.is_in_a_mesh() { end.wiring.to_gpus.len() } else { copies };
             (if is_nvlink { end.nvlink_rate } else { end.pcie_rate }) * end.pace / copies as f64
         };
         let health = self.pace(a.min(b), Some(a.max(b)), FaultKind::PairSlow);

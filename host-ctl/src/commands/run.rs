@@ -225,7 +225,7 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
     let report = Report::new(vec![judge(&journal.history)]);
     if journal.history.found_no_device() && report.verdict == Verdict::Inconclusive {
         for finding in report.results.iter().flatten().flat_map(|result| &result.findings) {
-            note(format_args!("rackqual: {}. {}", finding.message, finding.code.action()));
+            note(format_args!("rackqual: {}. {}", finding.message, finding.action()));
         }
         if arguments.presentation.is_for_the_screen() {
             return Ok(report.verdict.exit_status());

@@ -5,7 +5,7 @@ use anyhow::Result;
 use clap::Args;
 use rackqual_checks::Platform;
 use rackqual_dram::Machine;
-use rackqual_gpu::cuda::CudaNode;
+use rackqual_gpu::InstalledNode;
 use rackqual_host::Linux;
 use rackqual_model::plan::Shape;
 use rackqual_runner::worker::serve;
@@ -99,7 +99,7 @@ pub fn execute(arguments: Arguments) -> Result<u8> {
             may_run_commands,
         },
         None => Platform {
-            node: Box::new(CudaNode { unplaced }),
+            node: Box::new(InstalledNode { unplaced }),
             dram: Machine::real("/"),
             host: Arc::new(Linux { root: "/".into() }),
             verbs: Box::new(rackqual_rdma::Ibverbs),

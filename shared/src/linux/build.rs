@@ -55,13 +55,21 @@ impl Sysfs {
                 Some(driver) => format!("{governor} ({driver})"),
                 None => governor,
             });
+        let gpudirect = kernel.as_deref().and_then(|kernel| match is_open {
+            Some(is_open) => self.gpudirect(is_open, kernel),
+            // amdgpu exports a dma-buf too. Whether it has its own peer memory cannot be told.
+            None => self
+                .text("module/amdgpu/initstate")
+                .and(self.gpudirect(true, kernel))
+                .filter(|it| it != "none"),
+        });
         let balancing = self.text("../proc/sys/kernel/numa_balancing");
         vec![
             ("vendor", self.text("class/dmi/id/sys_vendor")),
             ("product", self.text("class/dmi/id/product_name")),
             ("bios", self.text("class/dmi/id/bios_version")),
             ("driver_module", is_open.map(|it| if it { "open" } else { "proprietary" }.into())),
-            ("gpudirect", is_open.and_then(|is_open| self.gpudirect(is_open, kernel.as_deref()?))),
+            ("gpudirect", gpudirect),
             ("kernel", kernel),
             ("governor", governor),
             ("numa_balancing", balancing.map(|mode| on_or_off(mode != "0"))),

@@ -4,6 +4,7 @@ pub mod build;
 pub mod cpus;
 pub mod dimms;
 pub mod disks;
+pub mod instinct;
 pub mod kmsg;
 pub mod nvidia;
 pub mod rdma;

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 
+use super::instinct::ACCELERATOR_CLASS;
 use super::sysfs::{Sysfs, read};
 use super::trace;
 use crate::wire::bus::Access;
@@ -10,10 +11,10 @@ use crate::wire::bus::Access;
 const VENDOR: &str = "0x10de";
 const DISPLAY_CLASS: &str = "0x03";
 /// Datacenter GPUs have this class, and no display outputs.
-const COMPUTE_CLASS: &str = "0x0302";
+pub(super) const COMPUTE_CLASS: &str = "0x0302";
 const SWITCH_CLASS: &str = "0x0680";
 /// The drivers that keep a device for a virtual machine have one of these in their names.
-const KEEPERS: [&str; 3] = ["vfio", "pci-stub", "pciback"];
+const KEEPERS: [&str; 4] = ["vfio", "pci-stub", "pciback", "gim"];
 
 impl Sysfs {
     /// The addresses of those whose class begins so, in PCI order.
@@ -49,11 +50,12 @@ impl Sysfs {
         let Some(event) = self.attribute(pci_address, "uevent") else { return Access::Hidden };
         match event.lines().find_map(|line| line.strip_prefix("DRIVER=")) {
             Some("nvidia") if self.is_within_reach(pci_address) => Access::Unlisted,
-            Some("nvidia") => Access::Hidden,
+            Some("nvidia" | "amdgpu") => Access::Hidden,
             Some(driver) if KEEPERS.iter().any(|word| driver.contains(word)) => Access::Reserved,
             _ => {
                 let model = |address: &str| self.attribute(address, "device");
                 let is_for_compute = self.is_of_class(pci_address, COMPUTE_CLASS)
+                    || self.is_of_class(pci_address, ACCELERATOR_CLASS)
                     || listed.iter().any(|other| model(other) == model(pci_address));
                 if is_for_compute { Access::Unlisted } else { Access::Reserved }
             }

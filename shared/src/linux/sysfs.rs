@@ -16,7 +16,7 @@ impl Default for Sysfs {
 }
 
 impl Sysfs {
-    pub(super) fn device(&self, pci_address: &str) -> PathBuf {
+    pub fn device(&self, pci_address: &str) -> PathBuf {
         self.0.join("bus/pci/devices").join(pci_address)
     }
 
@@ -177,7 +177,7 @@ pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub(super) fn read(path: &Path) -> Option<String> {
+pub fn read(path: &Path) -> Option<String> {
     trace::note(path);
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }

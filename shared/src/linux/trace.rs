@@ -8,7 +8,7 @@ thread_local! {
     static ASKED: RefCell<Option<BTreeSet<PathBuf>>> = const { RefCell::new(None) };
 }
 
-pub(super) fn note(path: &Path) {
+pub fn note(path: &Path) {
     ASKED.with_borrow_mut(|asked| asked.as_mut().map(|asked| asked.insert(path.into())));
 }
 

@@ -1,4 +1,4 @@
-//! Every NVIDIA GPU on a node's PCI bus, whether or not it can be used, and how each is set up.
+//! Every GPU on a node's PCI bus, whether or not it can be used, and how each is set up.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,6 +6,8 @@ use super::{List, Name};
 
 /// Ends the error that CUDA gives while a GPU is waiting for Fabric Manager.
 pub const FABRIC_NOT_READY: &str = "(CUDA error 802)";
+/// Begins the reason why an AMD node has no usable GPU.
+pub const ON_AMD: &str = "ROCm: ";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bus {
@@ -59,6 +61,7 @@ pub struct Setup {
     pub minor: Option<u32>,
     /// A hypervisor hides where it really is.
     pub is_virtualised: bool,
+    /// Or, on an AMD GPU, a compute partition mode that cuts it up.
     pub has_mig_on: bool,
     pub compute_mode: ComputeMode,
     pub c2c: Option<C2c>,

@@ -9,7 +9,7 @@ use super::{List, Name, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, MaxSize)]
 pub struct Host {
-    /// 1000 x major + 10 x minor, as the driver gives it.
+    /// 1000 x major + 10 x minor, as the driver gives it. For AMD it is HIP's.
     pub cuda_version: u32,
     pub driver_version: Option<Name>,
     /// Why NVML could not be used.
@@ -30,9 +30,11 @@ pub struct GpuInfo {
     pub pci_address: Name,
     pub uuid: Name,
     pub serial: Option<Name>,
+    /// An AMD GPU has 0 and then its gfx version, such as 90402 for gfx942.
     pub compute_capability: (u32, u32),
     pub sm_count: u32,
     pub memory_bytes: u64,
+    /// Of its last cache before memory.
     pub l2_bytes: u64,
     pub memory_bus_bits: u32,
     pub memory_clock_hertz: u64,
@@ -46,6 +48,32 @@ pub struct GpuInfo {
 }
 
 impl GpuInfo {
+    pub const GFX90A: u32 = 90_010;
+    pub const GFX942: u32 = 90_402;
+    pub const GFX950: u32 = 90_500;
+
+    pub fn gfx_version(&self) -> Option<u32> {
+        if let (0, version @ 1..) = self.compute_capability { Some(version) } else { None }
+    }
+
+    pub fn is_amd(&self) -> bool {
+        self.gfx_version().is_some()
+    }
+
+    /// Where a load should stop. An AMD GPU's sensor is at its hottest spot, which may be this hot by design.
+    pub fn hottest_celsius(&self) -> u16 {
+        if self.is_amd() { 100 } else { 90 }
+    }
+
+    pub fn has_unit_tests(&self) -> bool {
+        !self.is_amd()
+    }
+
+    /// With BF16.
+    pub fn has_cublas(&self) -> bool {
+        self.compute_capability.0 >= 8
+    }
+
     /// The rate of the memory's pins, which carry two bits a clock.
     pub fn memory_peak(&self) -> Option<f64> {
         let peak = f64::from(self.memory_bus_bits) / 8.0 * self.memory_clock_hertz as f64 * 2.0;
@@ -53,7 +81,7 @@ impl GpuInfo {
     }
 
     pub fn has_bf16(&self) -> bool {
-        self.compute_capability.0 >= 8
+        self.compute_capability.0 >= 8 || self.is_amd()
     }
 
     pub fn has_fp8(&self) -> bool {

@@ -8,7 +8,8 @@ fn every_healthy_platform_passes_reading_after_reading() {
         let site = Site::new();
         for reading in 1..=3 {
             let report = read(&site, &format!("--set simulate.platform={platform}")).report("pass");
-            assert_eq!(report.blames(), [""; 0], "{platform}");
+            let notice = (platform == "mi300x").then_some("amd-unproved@node");
+            assert_eq!(report.blames(), notice.as_slice(), "{platform}");
             assert_eq!(report.0["nodes"][0]["watch"]["readings"], reading);
         }
     }

@@ -3,6 +3,7 @@
 use rackqual_judge::Judge;
 use rackqual_judge::limits::{Basis, Bound};
 use rackqual_model::fabric::collective::Operation;
+use rackqual_model::machine::accepted::Accepted;
 use rackqual_model::machine::{Path, Via};
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::units::Unit;
@@ -40,7 +41,7 @@ pub fn metric_of(operation: Operation) -> Metric {
 
 /// For GPUs that are known only to have NVLinks of this rate.
 pub fn nvlink_floor(operation: Operation, ranks: u32, bytes: u64, peak: f64) -> Option<f64> {
-    let links = Links { via: Via::Unknown, is_nvlink: true, peak: Some(peak) };
+    let links = Links { via: Via::Unknown, is_nvlink: true, peak: Some(peak), scale: 1.0 };
     links.floor(operation, ranks, bytes).map(Bound::value)
 }
 
@@ -51,6 +52,8 @@ pub struct Links {
     pub is_nvlink: bool,
     /// Bytes a second, in one direction.
     pub peak: Option<f64>,
+    /// Of the usual shares of that peak.
+    scale: f64,
 }
 
 impl Links {
@@ -69,10 +72,17 @@ impl Links {
             })
             .collect();
         let peaks: Option<Vec<f64>> = paths.iter().map(|path| path.peak).collect();
+        let is_nvlink = paths.iter().all(|path| path.nvlinks > 0);
+        // Where every pair has a link of its own, each GPU sends on as many as it has partners.
+        let of_a_mesh =
+            gpus.first().filter(|_| is_nvlink).and_then(|it| Accepted::of(it.gpu()?)?.all_reduce);
+        let rings = of_a_mesh.map_or(1.0, |_| (gpus.len() - 1) as f64);
+        let peak = peaks.and_then(|all| all.into_iter().reduce(f64::min)).map(|peak| peak * rings);
         Self {
             via: paths.iter().map(|path| path.via).max().unwrap_or(Via::Unknown),
-            is_nvlink: paths.iter().all(|path| path.nvlinks > 0),
-            peak: peaks.and_then(|all| all.into_iter().reduce(f64::min)).filter(|&peak| peak > 0.0),
+            is_nvlink,
+            peak: peak.filter(|&peak| peak > 0.0),
+            scale: of_a_mesh.map_or(1.0, |share| share * Accepted::OF_UNLIKE_WORK / OF_A_BOARD[0]),
         }
     }
 
@@ -83,7 +93,7 @@ impl Links {
             3..=4 => OF_THREE_OR_FOUR,
             _ => OF_A_BOARD,
         };
-        let (share, peak) = (share(shares, operation), self.peak?);
+        let (share, peak) = (share(shares, operation) * self.scale, self.peak?);
         let seconds = bytes as f64 * operation.bus_factor(ranks) / (share * peak);
         Some(Bound::new(share * seconds / (seconds + START_SECONDS), peak, Basis::Peak))
     }

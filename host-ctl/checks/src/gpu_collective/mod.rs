@@ -54,7 +54,7 @@ pub(crate) fn definition() -> Definition<Collectives> {
             id: ID,
             subjects: &[Subject::Gpu],
             summary: "All-reduce, all-gather, reduce-scatter and all-to-all through NCCL, every element checked",
-            needs: "two GPUs, and NCCL 2.14 or later",
+            needs: "two GPUs, and NCCL or RCCL 2.14 or later",
             metrics: Operation::ALL.map(floors::metric_of).into(),
             scope: Scope::Gpus,
             observations: vec![&workload::STALLED],
@@ -97,7 +97,7 @@ fn parameters() -> Vec<Parameter<Collectives>> {
         },
         Parameter {
             name: "library",
-            meaning: "The path of NCCL. `auto` is the `libnccl.so.2` that the loader finds",
+            meaning: "The path of NCCL or RCCL. `auto` is the `libnccl.so.2` or `librccl.so.1` that the loader finds",
             quick: "auto",
             standard: "auto",
             set: |check, text| library(text).map(|it| check.library = it),

@@ -73,9 +73,9 @@ impl Group for Receivers {
     /// A multicast store goes at the pace of its slowest receiver.
     fn why_left_out<'a>(&self, judge: &'a Judge<'a>, gpu: &Part) -> Option<&'static str> {
         if judge.machine.nvlinks(gpu.name).is_some() && !gpu.can(Capability::Multicast) {
-            return Some(
+            return gpu.why_unported(Capability::Multicast).or(Some(
                 "the driver offers no multicast, which needs sm_90 or later, an NVSwitch and Fabric Manager",
-            );
+            ));
         }
         has_its_own_fault(judge.history, gpu).or_else(|| {
             let is_suspect =

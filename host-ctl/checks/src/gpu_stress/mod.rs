@@ -23,11 +23,14 @@ use serde::{Deserialize, Serialize};
 use crate::check::Definition;
 use crate::gpu_units::Units;
 use crate::gpu_units::exam::Selection;
-use crate::parameter::{Parameter, timed_seconds};
+use crate::parameter::{Parameter, timed_seconds, unless};
 use crate::workload::Workload;
 use crate::{Check, Plan, Turn};
 
 pub const ID: &str = "gpu.stress";
+
+/// In place of a temperature at which to stop.
+const BY_THE_GPU: u16 = 0;
 
 pub(crate) static WORK: Kind<Work> = Kind::new("stress_and_units");
 /// The work in journals that have no unit tests.
@@ -155,12 +158,13 @@ fn parameters() -> Vec<Parameter<GpuStress>> {
         },
         Parameter {
             name: "hottest",
-            meaning: "The temperature at which the load stops and the GPU fails, up to 110 °C",
-            quick: "90",
-            standard: "90",
+            meaning: "The temperature at which the load stops and the GPU fails, up to 110 °C. `auto` is 90, or 100 at an AMD GPU's hottest spot",
+            quick: "auto",
+            standard: "auto",
             set: |check, text| {
-                check.hottest = units::count(text.trim_end_matches(['C', 'c', '°', ' ']), 1, 110)?
-                    .try_into()?;
+                let degrees = || units::count(text.trim_end_matches(['C', 'c', '°', ' ']), 1, 110);
+                check.hottest =
+                    unless("auto", text, degrees)?.map_or(Ok(BY_THE_GPU), u16::try_from)?;
                 Ok(())
             },
         },

@@ -15,7 +15,7 @@ use rand::Rng;
 use super::rota::Rota;
 use super::sampler::Sampler;
 use super::settling::Settling;
-use super::{TOO_HOT, Work};
+use super::{BY_THE_GPU, TOO_HOT, Work};
 use crate::bench::{Bench, GRAIN_BYTES, miscompare, round_down};
 
 /// Far beyond any L2 cache, and leaves room for a sender on the same GPU.
@@ -152,7 +152,9 @@ impl<'a> Rig<'a> {
         };
         bench.gpu.run_in_order(&[Op::fill(memory, rig.pattern())])?;
         // The answers are agreed while the GPU is still cool.
-        if job.stress.loads.iter().any(|&(load, _)| has_unit_tests(load)) {
+        if bench.gpu.info().has_unit_tests()
+            && job.stress.loads.iter().any(|&(load, _)| has_unit_tests(load))
+        {
             rig.rota.prepare(bench, &job.units)?;
         }
         Ok(rig)
@@ -163,6 +165,11 @@ impl<'a> Rig<'a> {
     }
 
     fn hold(&mut self, bench: &mut Bench, load: Load, seconds: f64) -> Result<Held> {
+        if has_unit_tests(load) && !bench.gpu.info().has_unit_tests() {
+            return Ok(Held::Absent);
+        }
+        let asked = self.job.stress.hottest;
+        let hottest = if asked == BY_THE_GPU { bench.gpu.info().hottest_celsius() } else { asked };
         let planned: f64 = self.job.stress.loads.iter().map(|(_, seconds)| seconds).sum();
         let sample = if self.job.may_end_early { SHORT_SAMPLE_SECONDS } else { SAMPLE_SECONDS };
         let (mut sampler, mut total) = (Sampler::new(load, sample), Loaded::default());
@@ -182,9 +189,8 @@ impl<'a> Rig<'a> {
             total.link_bytes += slice.link_bytes;
             total.work = std::array::from_fn(|unit| total.work[unit] + slice.work[unit]);
             let Vitals(celsius, ..) = slice.vitals;
-            self.settling.add(&slice, self.job.stress.hottest);
-            let too_hot = celsius >= Some(self.job.stress.hottest)
-                || slice.vitals.has(Vitals::HARDWARE_THERMAL);
+            self.settling.add(&slice, hottest);
+            let too_hot = celsius >= Some(hottest) || slice.vitals.has(Vitals::HARDWARE_THERMAL);
             self.watch(bench, too_hot || slice.vitals.has(Vitals::SOFTWARE_THERMAL))?;
             if too_hot {
                 bench.observe(TOO_HOT.with(slice.vitals))?;

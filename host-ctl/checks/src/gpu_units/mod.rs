@@ -11,6 +11,7 @@ use rackqual_gpu::units::{CASES, TESTS};
 use rackqual_model::catalogue::{Spec, Subject};
 use rackqual_model::codes::Code;
 use rackqual_model::job::{Claim, Job};
+use rackqual_model::machine::Capability;
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::names;
 use rackqual_model::plan::Profile;
@@ -41,7 +42,7 @@ pub(crate) fn definition() -> Definition<Units> {
             id: ID,
             subjects: &[Subject::Gpu],
             summary: "Every kind of arithmetic and on-chip memory, on every lane of every SM",
-            needs: "a GPU",
+            needs: "an NVIDIA GPU",
             metrics: metrics(),
             observations: vec![&WRONG, &DOUBTED, &COVERED],
             codes: rules::CODES.into(),
@@ -62,7 +63,11 @@ impl Check for Units {
     }
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
+        let can = |gpu: &str| {
+            turn.judge.machine.part(gpu).is_some_and(|it| it.can(Capability::UnitTests))
+        };
         let jobs = turn.on_each_gpu(WORK.with(self.clone())).into_iter();
+        let jobs = jobs.filter(|job| job.participants.iter().all(|it| can(&it.part)));
         jobs.map(|job| job.claiming(Claim::Cores { all: false })).collect()
     }
 }

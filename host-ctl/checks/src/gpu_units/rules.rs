@@ -4,6 +4,7 @@ use rackqual_gpu::units::{Method, TESTS, UnitTest, WITHOUT_A_TEST, beyond_the_te
 use rackqual_judge::evidence::{MOST_SMS_NAMED, blame_sms};
 use rackqual_judge::{Case, Rules};
 use rackqual_model::codes::{Code, Definition, Effect};
+use rackqual_model::machine::Capability;
 use rackqual_model::results::{CheckResult, Coverage, Finding};
 use rackqual_model::units::Unit;
 
@@ -32,6 +33,10 @@ pub struct UnitRules;
 impl Rules for UnitRules {
     fn wrong_results(&self, case: Case) -> Vec<Finding> {
         findings(case)
+    }
+
+    fn why_skipped(&self, case: Case, _: &CheckResult) -> Option<String> {
+        case.part.why_unported(Capability::UnitTests).map(Into::into)
     }
 
     fn examine(&self, case: Case, result: &mut CheckResult) {

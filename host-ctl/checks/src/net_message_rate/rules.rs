@@ -55,6 +55,9 @@ impl Rules for RateRules {
 }
 
 pub fn why_no_rdma(nic: &Part) -> Option<String> {
+    if let Some(why) = nic.why_unported(Capability::GpuRdma) {
+        return Some(why.into());
+    }
     let Ports { sender, receiver } = nic.ports()?;
     if !nic.can(Capability::GpuRdma) {
         return Some(format!("{} is no mlx5 port, so a GPU cannot post RDMA to it", sender.name));

@@ -153,6 +153,9 @@ impl Rules for SendRules {
     }
 
     fn why_skipped(&self, case: Case, _: &CheckResult) -> Option<String> {
+        if let Some(why) = case.part.why_unported(Capability::Ethernet) {
+            return Some(why.into());
+        }
         let port = &case.part.ports()?.sender.name;
         (!case.part.can(Capability::Ethernet)).then(|| format!("{port} is an InfiniBand port"))
     }

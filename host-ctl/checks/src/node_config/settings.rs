@@ -40,7 +40,7 @@ warnings! {
         "Install the Fabric Manager of the driver's exact version."
     CPUS_HELD_SLOW "cpus-held-slow" "The CPUs' governor holds them at their lowest clock"
         "Choose the performance governor, as with cpupower frequency-set -g performance."
-    NUMA_BALANCING_ON "numa-balancing-on" "Linux may move pages in and out of the memory of a GPU on C2C"
+    NUMA_BALANCING_ON "numa-balancing-on" "Linux may move pages that a GPU on C2C, or an AMD GPU, is using"
         "Set kernel.numa_balancing to 0 with sysctl."
 }
 
@@ -86,6 +86,8 @@ pub fn findings(build: &Build, pins: &Pins) -> Vec<Finding> {
         it.starts_with("powersave (")
             && !["intel_pstate", "amd-pstate-epp"].iter().any(|own| it.contains(own))
     });
-    warn(NUMA_BALANCING_ON, &[NODE], "numa_balancing", &|it| all_are("C2C") && it == "on");
+    warn(NUMA_BALANCING_ON, &[NODE], "numa_balancing", &|it| {
+        build.minds_numa_balancing() && it == "on"
+    });
     findings
 }

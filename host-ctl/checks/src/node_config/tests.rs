@@ -38,9 +38,14 @@ fn every_platform_passes_and_every_fact_is_one_that_a_plan_can_pin() {
         }
     }
     let build = Build::of(&usual().agents(|_| Vec::new()).run().journal.history);
+    let amd = Build::of(&on("mi300x").run().journal.history);
     for field in FIELDS.iter().filter(|field| field.kind != "dpu") {
         let part = build.parts_of(field.kind)[0];
-        assert!(build.get(part, field.name).is_some(), "{part} {}", field.name);
+        assert!(
+            build.get(part, field.name).or(amd.get(part, field.name)).is_some(),
+            "{part} {}",
+            field.name
+        );
     }
 }
 

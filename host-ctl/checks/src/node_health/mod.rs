@@ -38,7 +38,7 @@ pub(crate) fn definition() -> Definition<NodeHealth> {
             id: ID,
             subjects: &[Subject::Gpu, Subject::Node],
             summary: "Error counters, PCIe paths, NIC ports and the kernel log, with no CUDA context",
-            needs: "NVML; root or CAP_SYSLOG for the kernel log",
+            needs: "NVML or amdgpu; root or CAP_SYSLOG for the kernel log",
             metrics: signals::metrics(),
             role: Role::Passive,
             observations: vec![&SIGN],

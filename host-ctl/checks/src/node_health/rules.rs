@@ -251,7 +251,7 @@ fn unknown(case: Case) -> Vec<&'static str> {
         ("remap_failed", &["remap_failed"]),
         ("sram_worn_out", &["sram_worn_out"]),
         ("recovery_action", &["recovery_action"]),
-        ("clock_reasons", &["clock_reasons"]),
+        ("clock_reasons", &["clock_reasons", "held_by_heat"]),
     ];
     let all = signals.chain(states.into_iter().filter(|_| case.part.gpu().is_some()));
     all.filter(|(_, numbers)| !numbers.iter().any(was_read)).map(|(name, _)| name).collect()

@@ -3,6 +3,7 @@
 use rackqual_model::catalogue::Subject;
 use rackqual_model::codes::Code;
 use rackqual_model::journal::Track;
+use rackqual_model::kernel_log::codes::AMDGPU_WARNING;
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::units::Unit;
 
@@ -10,8 +11,17 @@ use super::links::C2C_ERRORS;
 use super::rules::PAGES_RETIRED;
 
 /// Only some GPUs have these, so nothing is said of their absence unless a plan limits them.
-pub const OF_SOME_GPUS: [&str; 5] =
-    ["pages_retired", "nvlinks_noisy", "c2c_links_up", "c2c_errors", "mig_on"];
+pub const OF_SOME_GPUS: [&str; 9] = [
+    "ecc_deferred_errors",
+    "bad_pages",
+    "held_by_heat",
+    "held_by_board",
+    "pages_retired",
+    "nvlinks_noisy",
+    "c2c_links_up",
+    "c2c_errors",
+    "mig_on",
+];
 
 /// How the readings of a run become one figure.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +78,14 @@ signals! {
         "New errors that ECC could not correct";
     "ecc_corrected_errors" Gpu Rise ["ecc_corrected"] Events, Rule::Unjudged,
         "New errors that ECC corrected";
+    "ecc_deferred_errors" Gpu Rise ["ecc_deferred"] Events, Rule::NoRise(AMDGPU_WARNING),
+        "New errors that ECC could not correct, in memory that no program has read";
+    "bad_pages" Gpu Highest ["bad_pages"] Events, Rule::Unjudged,
+        "Pages ever taken out of use, where the driver has its own limit on them";
+    "held_by_heat" Gpu Rise ["held_by_heat"] Events, Rule::NoRise(Code::ClocksHeld),
+        "New ticks of the firmware in which heat lowered the clocks";
+    "held_by_board" Gpu Rise ["held_by_board"] Events, Rule::NoRise(Code::ClocksHeld),
+        "The same, in which the board did";
     "rows_remapped" Gpu Highest ["rows_remapped_corrected"] Events,
         Rule::AtMost { most: 10.0, excess: Code::RowsRemapped },
         "Rows ever replaced after corrected errors";

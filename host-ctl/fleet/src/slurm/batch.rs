@@ -34,7 +34,7 @@ pub fn submit(name: &str, flags: &[String], script: &str) -> Result<()> {
     sbatch.args(["--requeue", "--output=/dev/null", "--chdir=/"]);
     sbatch.args(flags.iter().filter(|flag| !flag.starts_with("--cpu-bind=")));
     sbatch.arg(format!("--job-name={name}")).arg(file.path());
-    sbatch.env_remove("CUDA_VISIBLE_DEVICES").env_remove("SBATCH_WAIT");
+    crate::show_every_gpu(&mut sbatch).env_remove("SBATCH_WAIT");
     for variable in SRUN_VARIABLES {
         let value = env::var_os(format!("SLURM_{variable}"));
         sbatch.envs(value.map(|value| (format!("SBATCH_{variable}"), value)));

@@ -112,7 +112,7 @@ impl Run {
 
     pub fn add_to(&mut self, result: usize, finding: Finding) {
         let result = &mut self.results[result];
-        result.findings.push(finding);
+        result.findings.push(Finding { vendor: self.node.vendor(), ..finding });
         let status = Verdict::of(&result.findings);
         (result.status, self.node.verdict) = (Some(status), self.node.verdict.max(status));
     }

@@ -40,11 +40,17 @@ pub fn gpus_missing(bus: &Bus, usable: &[&GpuInfo]) -> Option<String> {
 
 impl History {
     /// Whether MIG explains why only `up` are up. It turns off a GPU's NVLinks, and so also those that
-    /// other GPUs have straight to it.
+    /// other GPUs have straight to it. So does a dead GPU in a mesh.
     pub fn has_nvlinks_turned_off(&self, gpu: &GpuInfo, up: u32) -> bool {
         let all = &self.bus.gpus;
-        let sliced =
-            all.iter().filter(|it| it.setup.has_mig_on || it.access == Access::Hidden).count();
+        let sliced = all
+            .iter()
+            .filter(|it| {
+                it.setup.has_mig_on
+                    || it.access == Access::Hidden
+                    || it.access == Access::Unlisted && gpu.is_amd()
+            })
+            .count();
         let (others, whole) =
             (all.len().saturating_sub(1), whole_nvlinks(gpu, up).unwrap_or(0) as usize);
         // A bridge has one far end, and a board without switches has the same to each other GPU.

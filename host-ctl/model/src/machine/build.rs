@@ -20,6 +20,7 @@ impl<'a> Part<'a> {
             identity,
             vendor: Vendor::Unknown,
             capabilities: able.iter().filter(|row| row.1).map(|row| row.0).collect(),
+            unported: &[],
             numa_node: None,
             best_link: None,
             bridges: Vec::new(),
@@ -40,10 +41,16 @@ impl<'a> Part<'a> {
         let able = [
             (Capability::SharedUse, setup.compute_mode == ComputeMode::Shared),
             (Capability::BulkCopies, info.has_tma()),
+            (Capability::UnitTests, info.has_unit_tests()),
             (Capability::Multicast, wiring.is_some_and(|wiring| wiring.multicast)),
         ];
         Self {
-            vendor: Vendor::Nvidia,
+            vendor: Vendor::of(info),
+            unported: if info.is_amd() {
+                &[Capability::UnitTests, Capability::Multicast]
+            } else {
+                &[]
+            },
             numa_node: info.numa_node,
             best_link: info.card_link,
             bridges: info
@@ -72,13 +79,18 @@ impl<'a> Part<'a> {
         Self { numa_node: rail.numa_node, ..Self::new(&rail.name, Identity::Rail(rail), &[]) }
     }
 
-    fn of_nic(nic: &'a Nic) -> Self {
+    fn of_nic(nic: &'a Nic, gpus: Vendor) -> Self {
         let port = nic.ports.as_ref().map(|ports| &ports.sender);
         let is_mlx5 = port.is_some_and(|port| port.is_mlx5());
         // A port with neither a MAC nor RDMA is no InfiniBand port, and its job says what is wrong.
         let is_ethernet = port.is_some_and(|port| port.mac.is_some() || port.rdma_device.is_none());
-        let able = [(Capability::Ethernet, is_ethernet), (Capability::GpuRdma, is_mlx5)];
+        let can_send = gpus != Vendor::Amd;
+        let able = [
+            (Capability::Ethernet, is_ethernet && can_send),
+            (Capability::GpuRdma, is_mlx5 && can_send),
+        ];
         Self {
+            unported: if can_send { &[] } else { &[Capability::Ethernet, Capability::GpuRdma] },
             vendor: if is_mlx5 { Vendor::Nvidia } else { Vendor::Unknown },
             numa_node: port.and_then(|port| port.numa_node),
             ..Self::new(&nic.name, Identity::Nic(nic.ports.as_ref()), &able)
@@ -134,7 +146,7 @@ impl<'a> Machine<'a> {
             .map(|(gpu, &wiring)| Part::of_gpu(gpu, wiring, &history.bus));
         let parts = gpus
             .chain(history.dpus.iter().map(Part::of_dpu))
-            .chain(history.nics.iter().map(Part::of_nic))
+            .chain(history.nics.iter().map(|nic| Part::of_nic(nic, history.vendor())))
             .chain(history.rails().iter().map(Part::of_rail))
             .chain([Part::new(NODE, Identity::Host, &[])]);
         let mut machine = Self { parts: parts.collect(), edges: Vec::new() };

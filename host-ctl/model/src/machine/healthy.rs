@@ -51,8 +51,8 @@ const MEASURED: [(&str, &Healthy); 5] = [
     ("Simulated H100", &H100_SXM),
 ];
 
-/// The counts of NVLinks that are up on whole boards, from the fewest. 0 is a card with no bridge.
-const NVLINKS: [(&str, &[u32]); 18] = [
+/// The counts of NVLinks or xGMI links that are up on whole boards, from the fewest. 0 is a card with no bridge.
+const NVLINKS: [(&str, &[u32]); 23] = [
     ("NVIDIA A100-PCIE-40GB", &[0, 4, 8, 12]),
     ("NVIDIA A100 80GB PCIe", &[0, 4, 8, 12]),
     ("NVIDIA H100 PCIe", &[0, 4, 8, 12]),
@@ -71,6 +71,11 @@ const NVLINKS: [(&str, &[u32]); 18] = [
     ("NVIDIA GB200", &[18]),
     ("NVIDIA GB300", &[18]),
     ("Simulated H100", &[0, 12, 18]),
+    ("AMD Instinct MI300X", &[7]),
+    ("AMD Instinct MI308X", &[7]),
+    ("AMD Instinct MI325X", &[7]),
+    ("AMD Instinct MI350X", &[7]),
+    ("AMD Instinct MI355X", &[7]),
 ];
 
 /// The C2C links of a whole module, by the start of its model's name.
@@ -113,6 +118,9 @@ pub fn tensor_work_per_cycle(gpu: &GpuInfo, by_wgmma: bool) -> f64 {
         (9, _) => (if by_wgmma { 3700.0 } else { 2400.0 }) / if is("H20") { 4.0 } else { 1.0 },
         (8, 0) | (10, _) => 2048.0,
         (8, 9) if is("L40S") => 1024.0,
+        (0, GpuInfo::GFX90A) => 1024.0,
+        (0, GpuInfo::GFX942) => 2048.0,
+        (0, GpuInfo::GFX950) => 4096.0,
         // The least of any card with BF16.
         _ => 512.0,
     }

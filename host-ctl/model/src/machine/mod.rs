@@ -1,16 +1,19 @@
 //! One model of the machine: its parts, and the edges between them with what each should be and what
 //! was seen. Checks choose their jobs by it, and the judge takes its peaks and expectations from it.
 
+pub mod accepted;
 pub mod board;
 mod build;
 pub mod healthy;
 mod path;
+mod vendor;
 
 pub use path::{Path, Resource, Via};
 use rackqual_shared::wire::bus::Setup;
 use rackqual_shared::wire::net::PortInfo;
 use rackqual_shared::wire::peers::Wiring;
 use rackqual_shared::wire::{DpuInfo, GpuInfo, Link};
+pub use vendor::Vendor;
 
 use crate::catalogue::Subject;
 use crate::fabric::Rail;
@@ -32,6 +35,8 @@ pub struct Part<'a> {
     pub identity: Identity<'a>,
     pub vendor: Vendor,
     pub capabilities: Vec<Capability>,
+    /// What the hardware may be able to do, and rackqual cannot yet drive with these GPUs.
+    pub unported: &'static [Capability],
     pub numa_node: Option<u32>,
     /// The best PCIe link that its own end can make.
     pub best_link: Option<Link>,
@@ -57,12 +62,6 @@ pub enum Identity<'a> {
     Bridge,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vendor {
-    Nvidia,
-    Unknown,
-}
-
 /// What a part can do. Checks ask for these, and never for a model or an architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capability {
@@ -80,6 +79,8 @@ pub enum Capability {
     Ethernet,
     /// A GPU can post RDMA to its queues.
     GpuRdma,
+    /// There are tests of each unit of its SMs.
+    UnitTests,
 }
 
 pub struct Edge<'a> {
@@ -172,6 +173,15 @@ impl<'a> Part<'a> {
 
     pub fn can(&self, capability: Capability) -> bool {
         self.capabilities.contains(&capability)
+    }
+
+    /// As the reason for skipping a check.
+    pub fn why_unported(&self, capability: Capability) -> Option<&'static str> {
+        self.unported.contains(&capability).then_some(match capability {
+            Capability::UnitTests => "the unit tests are not ported to AMD's GPUs",
+            Capability::Multicast => "xGMI has no multicast",
+            _ => "the kernel that drives a NIC's queues is not ported to AMD's GPUs",
+        })
     }
 
     pub fn gpu(&self) -> Option<&'a GpuInfo> {

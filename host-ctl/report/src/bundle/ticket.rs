@@ -42,7 +42,7 @@ pub fn of_run(history: &History, report: &Report) -> Vec<String> {
         ));
         lines.extend([
             format!("  What: {}", finding.message),
-            format!("  Next: {}", finding.code.action()),
+            format!("  Next: {}", finding.action()),
         ]);
         if let Some(first) = met.iter().find(|result| !is_passive(result)).or(met.first()) {
             lines.push(format!(
@@ -67,8 +67,9 @@ pub fn of_run(history: &History, report: &Report) -> Vec<String> {
     ));
     lines.extend(history.host.iter().map(|host| {
         format!(
-            "  driver {}, CUDA {}.{}",
+            "  driver {}, {} {}.{}",
             host.driver_version.as_deref().unwrap_or(UNKNOWN),
+            history.vendor().words("CUDA"),
             host.cuda_version / 1000,
             host.cuda_version % 1000 / 10
         )
@@ -151,7 +152,11 @@ pub fn page(heading: &str, rack: Option<&str>, body: &[String]) -> String {
     let place = if rack.is_some() { "Its slot in the rack" } else { "Rack and slot" };
     lines.push(format!("  {place}; what was tried (reset, power cycle, reseat, swap), and whether the fault followed the part."));
     lines.push(
-        "  For a GPU, NVIDIA also asks for its Field Diagnostics log and nvidia-bug-report.log.gz."
+        "  For one of its GPUs, NVIDIA also asks for its Field Diagnostics log and nvidia-bug-report.log.gz."
+            .into(),
+    );
+    lines.push(
+        "  For an AMD GPU, add the output of amd-smi static, amd-smi metric and amd-smi bad-pages."
             .into(),
     );
     let clean = |line: &String| {

@@ -42,7 +42,7 @@ pub fn of(current: &[Run], rack_of: &HashMap<String, String>) -> Vec<Cable> {
             near_end,
             far_end,
             code,
-            action: code.action(),
+            action: node.vendor().action(code),
             simulated: node.simulated,
         };
         for rail in &node.rails {

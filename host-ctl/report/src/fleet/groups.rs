@@ -92,7 +92,7 @@ pub fn causes(current: &[Run]) -> Vec<Cause> {
                     continue;
                 }
                 let is_outlier = [Code::Outlier, Code::OutlierMild].contains(&finding.code);
-                let cause = (finding.code, is_outlier.then_some(result.check));
+                let cause = (finding.code, is_outlier.then_some(result.check), finding.action());
                 by_cause.entry(cause).or_default().push(Culprit {
                     node: run.node.name.clone(),
                     part: finding.device.clone(),
@@ -103,12 +103,12 @@ pub fn causes(current: &[Run]) -> Vec<Cause> {
             }
         }
     }
-    let cause = |((code, check), parts): ((Code, _), Vec<Culprit>)| Cause {
+    let cause = |((code, check, action), parts): ((Code, _, _), Vec<Culprit>)| Cause {
         code,
         check,
         effect: code.effect().name(),
         meaning: code.meaning(),
-        action: code.action(),
+        action,
         hosts: parts.iter().map(|part| &*part.node).collect(),
         parts,
     };

@@ -106,7 +106,11 @@ fn data(report: &Report) -> Value {
 /// What the fleet's verdicts may have changed since the node's figures were packed.
 fn summary(node: &NodeReport, results: &[CheckResult]) -> Value {
     let findings = faults(results).into_iter().map(|(finding, parts)| {
-        json!({"code": finding.code, "parts": parts, "message": finding.message})
+        let mut own = json!({"code": finding.code, "parts": parts, "message": finding.message});
+        if finding.action() != finding.code.action() {
+            own["action"] = finding.action().into();
+        }
+        own
     });
     let failed = results.iter().filter_map(|result| {
         let status = result.status.filter(|&status| status != Verdict::Pass)?;

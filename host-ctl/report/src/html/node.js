@@ -127,8 +127,8 @@ function deviceBanner(node, device, results, age) {
 const runBehind = (node, standing) => standing.map(({ journal }) => runOf(node.name, journal)).find(Boolean);
 
 /** @type {(node: Object, finding: Object) => Element} */
-function finding(node, { code, parts, message }) {
-  const { effect, action } = report.codes[code];
+function finding(node, { code, parts, message, action = report.codes[code].action }) {
+  const { effect } = report.codes[code];
   const run = runBehind(node, node.standing.filter((it) => it.code === code && parts.includes(it.part)));
   return html("div", { class: "finding" },
     html("h3", {}, tag(effect), ` ${code} on `, listed(parts.map((part) => partLink(node.name, part, node.run)))),

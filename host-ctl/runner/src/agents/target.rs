@@ -93,7 +93,9 @@ pub fn survey(selectors: &[String]) -> Result<(Vec<Target>, Survey)> {
     }
     let survey = Survey {
         bluefields_on_bus: card::bluefields_on_bus(&root),
-        gpus_on_bus: card::nvidia_gpus_on_bus(&root),
+        gpus_on_bus: card::nvidia_gpus_on_bus(&root).map(|count| {
+            count + rackqual_shared::linux::sysfs::Sysfs(root.join("sys")).instinct_gpus().len()
+        }),
         ..survey_of(&targets)
     };
     Ok((targets, survey))

@@ -309,6 +309,7 @@ impl Gpu for SimulatedGpu {
         const PAGE: u64 = 4096;
         let has_it = match slice.load {
             Load::PeakBf16 | Load::PeakFp8 => self.info.has_wgmma(),
+            Load::Cublas => self.info.has_cublas(),
             Load::CublasFp8 => self.info.has_fp8(),
             _ => true,
         };

@@ -33,7 +33,7 @@ pub struct Units {
 
 impl Units {
     pub fn tests_of(gpu: &GpuInfo) -> impl Iterator<Item = &'static UnitTest> {
-        TESTS.iter().filter(|test| (test.applies_to)(gpu))
+        TESTS.iter().filter(|test| gpu.has_unit_tests() && (test.applies_to)(gpu))
     }
 
     pub fn new(gpu: &GpuInfo, faults: &[FaultKind], seed: u64) -> Self {

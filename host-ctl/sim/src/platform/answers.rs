@@ -99,7 +99,7 @@ impl Gpu<'_> {
     /// How many links it has, used or not, and the rate of each.
     fn nvlinks(&self) -> Option<(u32, u64)> {
         match self.board.nvlink {
-            Nvlink::None => None,
+            Nvlink::None | Nvlink::Mesh => None,
             Nvlink::Switch { links, megabytes, .. } => Some((links, megabytes)),
             Nvlink::Bridged => Some((18, HOPPER_NVLINK_MEGABYTES)),
         }

@@ -25,6 +25,7 @@ use crate::MOST_GPUS;
 /// A recording of eight GPUs takes about 200 KB.
 const MOST_BYTES: u64 = 8 << 20;
 const MOST_FILES: usize = 10_000;
+const HIP_VERSION: u32 = 6040;
 const MOST_SMS: u32 = 1024;
 
 pub struct Platform {
@@ -48,6 +49,10 @@ impl Board {
             memory_clock_hertz: self.memory_megahertz * 1_000_000,
             ..GpuInfo::default()
         }
+    }
+
+    pub(crate) fn is_amd(&self) -> bool {
+        self.gpu("").is_amd()
     }
 
     pub(crate) fn has_switches(&self) -> bool {
@@ -118,9 +123,19 @@ impl Platform {
         }
         tree::vet(&recording)?;
         let first = gpus().next().cloned().unwrap_or_default();
+        let is_amd = recording
+            .files
+            .iter()
+            .any(|(path, text)| path.ends_with("/uevent") && text.contains("DRIVER=amdgpu"))
+            && gpus().all(GpuInfo::is_amd);
         let unlikeness = |board: &Board| {
             let major = board.capability.0.abs_diff(first.compute_capability.0);
-            (*board.model != *first.model, major, board.sms.abs_diff(first.sm_count))
+            (
+                board.is_amd() != is_amd,
+                *board.model != *first.model,
+                major,
+                board.sms.abs_diff(first.sm_count),
+            )
         };
         let board = BOARDS.into_iter().min_by_key(unlikeness).context("there is no platform")?;
         Ok(Self { board, addresses: recording.on_bus.clone(), recording: Some(recording) })
@@ -130,7 +145,7 @@ impl Platform {
         match &self.recording {
             Some(recording) => recording.cuda.clone(),
             None => Ok((
-                answers::CUDA_VERSION,
+                if self.board.is_amd() { HIP_VERSION } else { answers::CUDA_VERSION },
                 self.addresses.iter().map(|it| self.board.gpu(it)).collect(),
             )),
         }

@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 
-use rackqual_shared::wire::Link;
+use rackqual_shared::wire::{GpuInfo, Link};
 
 use super::network::Network;
 
@@ -62,6 +62,8 @@ pub enum Nvlink {
     },
     /// Pairs, with 12 of 18 links in use.
     Bridged,
+    /// xGMI, with one link to every other GPU.
+    Mesh,
 }
 
 /// In GB/s. A pair is by a copy engine, and by a kernel.
@@ -228,7 +230,7 @@ const HGX_B200: Board = Board {
 };
 
 /// The first is the default.
-pub const BOARDS: [Board; 9] = [
+pub const BOARDS: [Board; 10] = [
     HGX_H100,
     Board {
         name: "hgx-a100",
@@ -384,5 +386,36 @@ pub const BOARDS: [Board; 9] = [
         memory: all_at(6547.0),
         peer: PeerRates { all_reduce: 663.0 / 956.25, ..BLACKWELL_PEERS },
         ..HGX_B200
+    },
+    Board {
+        name: "mi300x",
+        model: "AMD Instinct MI300X",
+        device_id: 0x74a1,
+        capability: (0, GpuInfo::GFX942),
+        sms: 304,
+        memory_mib: 196_592,
+        l2_mib: 256,
+        bus_bits: 8192,
+        memory_megahertz: 2600,
+        watts: 750,
+        top_megahertz: 2100,
+        nvlink: Nvlink::Mesh,
+        host: HostRates {
+            to_gpu: [just(56.0), just(51.0)],
+            to_host: [just(56.0), just(53.6)],
+            ..HGX_H100.host
+        },
+        memory: all_at(4250.0),
+        peer: PeerRates {
+            all_reduce: 316.0 / 448.0,
+            engine: 49.0 / 64.0,
+            kernel: 49.0 / 64.0,
+            engine_from_many: 45.0 / 64.0,
+            kernel_to_many: just(45.0 / 64.0),
+            ..HOPPER_PEERS
+        },
+        tensor_work: 1500.0,
+        loaded_megahertz: 1350.0,
+        ..HGX_H100
     },
 ];

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use std::{fs, io};
 
 use anyhow::{Result, bail};
-use rackqual_gpu::management::recording::Recording;
+use rackqual_gpu::management::recording::{BINARY_FILE, Recording};
 use rackqual_gpu::pci_address;
 use rackqual_shared::wire::Link;
 
@@ -61,9 +61,13 @@ impl Tree {
     }
 
     pub fn write(&self, root: &Path) -> io::Result<()> {
-        self.files
-            .iter()
-            .try_for_each(|(path, text)| Platform::write_file(&root.join(path), text))?;
+        self.files.iter().try_for_each(|(path, text)| match path.ends_with(BINARY_FILE) {
+            true => Platform::write_bytes(
+                &root.join(path),
+                &hex::decode(text).map_err(|why| io::Error::other(format!("{path}: {why}")))?,
+            ),
+            false => Platform::write_file(&root.join(path), text),
+        })?;
         self.links.iter().try_for_each(|(path, target)| {
             make_parent(&root.join(path)).and_then(|()| symlink(root.join(target), root.join(path)))
         })
@@ -84,10 +88,20 @@ impl Tree {
         for bus in bridges {
             folder = self.add_bridge(&folder, &address(domain, bus, 0), board.pcie, best);
         }
+        let (mut vendor, mut class) = ("0x10de", "0x030200");
+        if board.is_amd() {
+            (vendor, class) = ("0x1002", "0x120000");
+            // The card has a switch of its own.
+            for device in [0x1e, 0x1f] {
+                folder =
+                    self.add_bridge(&folder, &address(domain, bus - 1, device), board.pcie, best);
+                self.add(&folder, &[("vendor", "0x1022")]);
+            }
+        }
         let node = if is_hidden { "-1".into() } else { board.socket_of(number).to_string() };
         let id = format!("{:#06x}", board.device_id);
         let identity =
-            [("vendor", "0x10de"), ("class", "0x030200"), ("device", &id), ("numa_node", &node)];
+            [("vendor", vendor), ("class", class), ("device", &id), ("numa_node", &node)];
         folder = self.add_device(&folder, &address(domain, bus, 0), &identity);
         self.add_link(&folder, board.pcie, best);
         self.add(&folder, if is_hidden { &[] } else { &AER_FILES });
@@ -135,7 +149,11 @@ fn make_parent(path: &Path) -> io::Result<()> {
 
 impl Platform {
     pub(crate) fn write_file(path: &Path, text: &str) -> io::Result<()> {
-        make_parent(path).and_then(|()| fs::write(path, format!("{text}\n")))
+        Self::write_bytes(path, format!("{text}\n").as_bytes())
+    }
+
+    pub(crate) fn write_bytes(path: &Path, bytes: &[u8]) -> io::Result<()> {
+        make_parent(path).and_then(|()| fs::write(path, bytes))
     }
 
     pub(crate) fn write_tree(&self, root: &Path, batch: u32) -> io::Result<()> {

@@ -95,7 +95,11 @@ impl Plant {
     }
 
     pub fn suits(self, gpu: &GpuInfo) -> bool {
-        self.family().is_none() || self.unit_test(gpu).is_some()
+        match self {
+            // AMD's ids have gaps, and which are there is not known before a kernel runs.
+            Self::WrongSm | Self::Nan => !gpu.is_amd(),
+            _ => self.family().is_none() || gpu.has_unit_tests() && self.unit_test(gpu).is_some(),
+        }
     }
 
     fn family(self) -> Option<Family> {

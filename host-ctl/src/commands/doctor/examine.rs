@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use rackqual_agent::card::{self, Card};
 use rackqual_checks::catalogue;
+use rackqual_gpu::kmsg;
 use rackqual_gpu::management::recording::Recording;
 use rackqual_gpu::management::{Listing, Management};
-use rackqual_gpu::{cuda, kmsg};
 use rackqual_model::catalogue::{Scope, Spec, Subject};
 use rackqual_model::fabric::Rail;
 use rackqual_model::fabric::discovery::{Wanted, discover};
@@ -18,7 +18,7 @@ use super::{Diagnosis, Item, Prospect, State, gpus};
 
 pub fn real() -> Diagnosis {
     let cards = PathBuf::from(std::env::var_os(card::ROOT_VARIABLE).unwrap_or("/".into()));
-    let listing = cuda::list();
+    let listing = rackqual_gpu::list();
     of(Management::real(), listing, &kmsg::read(u64::MAX), &cards)
 }
 

@@ -2,6 +2,7 @@
 
 use rackqual_gpu::management::{Listing, Management};
 use rackqual_model::codes::Code;
+use rackqual_model::machine::Vendor;
 use rackqual_model::machine::board::gpus_missing;
 use rackqual_model::names::gpu_label;
 use rackqual_model::units::Unit;
@@ -16,8 +17,9 @@ pub fn examine(machine: &Management, cuda: &Listing) -> (Vec<Item>, usize) {
     let usable =
         machine.discover(cuda.clone()).or(survey.clone()).map(|(_, gpus)| gpus).unwrap_or_default();
     let bus = machine.bus(&usable);
+    let vendor = if machine.is_amd() { Vendor::Amd } else { Vendor::Nvidia };
     let blocked = |subject, found: String, code: Code| {
-        Item::new(subject, State::Blocked, found, code.action())
+        Item::new(subject, State::Blocked, found, vendor.action(code))
     };
     let mut items = vec![match cuda {
         Ok((version, _)) => {
@@ -47,13 +49,23 @@ pub fn examine(machine: &Management, cuda: &Listing) -> (Vec<Item>, usize) {
         let own = info.map(|info| rows_of(machine, gpu, info));
         own.unwrap_or_else(|| {
             Vec::from_iter(
-                absence(gpu).filter(|_| !usable.is_empty() || gpu.access == Access::Unlisted),
+                absence(gpu, vendor)
+                    .filter(|_| !usable.is_empty() || gpu.access == Access::Unlisted),
             )
         })
     });
     items.extend(merged(&bus, rows));
     let missing = gpus_missing(&bus, &Vec::from_iter(&usable));
     items.extend(missing.map(|found| blocked("board", found, Code::GpuMissing)));
+    for item in &mut items {
+        (item.subject, item.found) = (vendor.words(&item.subject), vendor.words(&item.found));
+    }
+    let unproved = Code::AmdUnproved;
+    items.extend(
+        machine
+            .is_amd()
+            .then(|| Item::new("AMD", State::Limited, unproved.meaning(), unproved.action())),
+    );
     (items, cuda.as_ref().map_or(0, |(_, gpus)| gpus.len()))
 }
 
@@ -78,7 +90,7 @@ fn merged(bus: &Bus, rows: impl Iterator<Item = Item>) -> Vec<Item> {
     items.into_iter().map(labelled).collect()
 }
 
-fn absence(gpu: &BusGpu) -> Option<Item> {
+fn absence(gpu: &BusGpu, vendor: Vendor) -> Option<Item> {
     let (state, found, code) = match gpu.access {
         Access::Unlisted => {
             (State::Blocked, "on the bus, and not listed by the driver", Code::GpuUnlisted)
@@ -92,7 +104,7 @@ fn absence(gpu: &BusGpu) -> Option<Item> {
         }
         Access::Usable => return None,
     };
-    Some(Item::new(&gpu.pci_address, state, found, code.action()))
+    Some(Item::new(&gpu.pci_address, state, found, vendor.action(code)))
 }
 
 fn rows_of(machine: &Management, gpu: &BusGpu, info: &GpuInfo) -> Vec<Item> {
@@ -129,7 +141,7 @@ fn rows_of(machine: &Management, gpu: &BusGpu, info: &GpuInfo) -> Vec<Item> {
             "the driver cannot reach it",
             Code::OffBus.action(),
         ),
-        (setup.has_mig_on, State::Blocked, "MIG is on", Code::MigOn.action()),
+        (setup.has_mig_on, State::Blocked, "MIG is on", Vendor::of(info).action(Code::MigOn)),
         (
             is_unregistered,
             State::Blocked,
@@ -140,7 +152,7 @@ fn rows_of(machine: &Management, gpu: &BusGpu, info: &GpuInfo) -> Vec<Item> {
             info.users.is_some_and(|it| it.processes > 0),
             State::Blocked,
             "in use, so only its health can be read",
-            Code::GpuInUse.action(),
+            Vendor::of(info).action(Code::GpuInUse),
         ),
         (
             setup.compute_mode == ComputeMode::Prohibited,
@@ -158,7 +170,11 @@ fn rows_of(machine: &Management, gpu: &BusGpu, info: &GpuInfo) -> Vec<Item> {
             is_readable && number("ecc_uncorrected").is_none(),
             State::Limited,
             "its ECC errors are not counted",
-            "Turn ECC on with nvidia-smi -e 1.",
+            if info.is_amd() {
+                "See amd-smi static --ras."
+            } else {
+                "Turn ECC on with nvidia-smi -e 1."
+            },
         ),
         (
             is_readable && number("aer_correctable").is_none(),

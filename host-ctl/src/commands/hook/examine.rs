@@ -99,7 +99,7 @@ impl Arguments {
         command.args(self.faults.iter().map(|fault| format!("--fault={fault}")));
         if matches!(self.caller, Caller::Prolog | Caller::Epilog) {
             // It would hide the GPUs of other jobs, which would then seem to be missing.
-            command.env_remove("CUDA_VISIBLE_DEVICES");
+            rackqual_fleet::show_every_gpu(&mut command);
             if !plan.is_passive() {
                 let gpus = std::env::var("SLURM_JOB_GPUS").ok().filter(|gpus| !gpus.is_empty());
                 let prefix = if self.gpus_by_device_file { "/dev/nvidia" } else { "" };
@@ -174,7 +174,7 @@ impl Arguments {
         if faults.len() > 1 {
             words += &format!(" and {} more", faults.len() - 1);
         }
-        words += &format!(": {}{ADVICE}{}", finding.message, finding.code.action());
+        words += &format!(": {}{ADVICE}{}", finding.message, finding.action());
         let verdict = if effect(finding) == Effect::Fail { Verdict::Fail } else { node.verdict };
         Answer { verdict, words, journal: None }
     }

@@ -150,7 +150,7 @@ impl Store {
         let mut now = BTreeSet::new();
         for finding @ Finding { code, device, message, .. } in notable(results) {
             if now.insert((*code, device.clone())) && self.is_new(finding) {
-                let (effect, name, action) = (code.effect().name(), code.name(), code.action());
+                let (effect, name, action) = (code.effect().name(), code.name(), finding.action());
                 lines.push(format!("{effect} {device} {name}: {message}. Next: {action}"));
             }
         }

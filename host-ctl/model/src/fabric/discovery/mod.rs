@@ -62,7 +62,7 @@ struct Gpu {
 
 /// Those of the commonest model, so that a display card has no say.
 fn compute_gpus(sysfs: &Sysfs) -> Vec<Gpu> {
-    let addresses = sysfs.nvidia_gpus();
+    let addresses = sysfs.gpus();
     let models: Vec<_> = addresses.iter().map(|it| sysfs.attribute(it, "device")).collect();
     let usual = models.iter().max_by_key(|own| models.iter().filter(|it| it == own).count());
     let alike = addresses.iter().enumerate().filter(|&(number, _)| Some(&models[number]) == usual);

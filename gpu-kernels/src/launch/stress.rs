@@ -2,42 +2,40 @@
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use cudarc::driver::sys::CUevent_flags;
-use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, PushKernelArg};
-use cudarc::nvrtc::Ptx;
 use rackqual_shared::wire::load::{Load, Vitals};
 use rackqual_shared::wire::{Failure, GpuInfo};
 
-use super::answers::{Matrices, Precision, Questions, ROUND_WORK};
+use super::answers::{Matrices, Precision};
 use super::batch::doze_until;
-use super::cublas::{self, Multiplier};
-use super::error::Doing;
-use super::kernels::{MAX_SM_IDS, grid};
+use super::kernels::{Kernels, MAX_SM_IDS};
 use super::memory::{Buffers, DeviceMemory, Region};
+use super::questions::Warp;
+use crate::cuda::cublas::{self, Multiplier};
+use crate::driver::{Arguments, Context, Doing, Grid, Kernel, Module, Stream};
 use crate::management::Management;
 use crate::pattern::CELL_BYTES;
-use crate::{Loaded, Result, Slice, Unit, Wrong};
+use crate::{Loaded, Result, Slice, Unit, Wrong, hip};
 
 const SM_70: &str = include_str!("../../ptx/stress_70.ptx");
 const SM_80: &str = include_str!("../../ptx/stress_80.ptx");
 const PEAK: &str = include_str!("../../ptx/peak.ptx");
-const THREADS: u32 = 512;
+const WARPS: u32 = 16;
 const PEAK_THREADS: u32 = 256;
 /// A round of this many takes a tenth of a millisecond, and comparing its sums a hundredth of that.
 const MOST_TURNS: u64 = 100;
-/// Several rounds fit in a pulse.
+/// Several rounds of `wgmma` fit in a pulse.
 const NANOSECONDS_FOR_A_TURN: u64 = 4000;
-const TILE_CELLS: u64 = 8 * 32;
+const CELLS_IN_FLIGHT: u64 = 8;
 const SLICE_SECONDS: f64 = 0.1;
 /// Between unit tests. The GPU takes longer than one of those to raise its clock or to cool.
 const BURST_SECONDS: f64 = 0.01;
 const ACTION: &str = "running under load";
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct RawStress {
     questions: u64,
     tallies: u64,
@@ -45,8 +43,8 @@ struct RawStress {
     cell_count: u64,
     key: u64,
     first_tile: u64,
-    nanoseconds: u64,
-    pulse_nanoseconds: u64,
+    ticks: u64,
+    pulse_ticks: u64,
     tensor_only: u32,
     planted_sm: u32,
     planted: f32,
@@ -64,27 +62,24 @@ struct UnitTally {
 
 const _: () = assert!(size_of::<RawStress>() == 80 && offset_of!(RawStress, tensor_only) == 64);
 
-// SAFETY: plain numbers, laid out as in load.cuh.
-unsafe impl DeviceRepr for RawStress {}
-
 /// A slice's inputs and their right results.
 enum Paper {
-    Usual(Box<Questions>),
+    Usual(Vec<u8>),
     Peak(Precision, Box<Matrices>),
 }
 
 impl Paper {
     /// `peak` is the precision of `wgmma`, if that is to be used.
-    fn new(key: u64, peak: Option<Precision>) -> Self {
+    fn new(key: u64, warp: Warp, peak: Option<Precision>) -> Self {
         match peak {
             Some(precision) => Self::Peak(precision, Matrices::new(key, precision)),
-            None => Self::Usual(Questions::new(key).into()),
+            None => Self::Usual(warp.questions(key)),
         }
     }
 
     fn parts(&self) -> (Option<Precision>, &[u8]) {
         match self {
-            Self::Usual(questions) => (None, bytemuck::bytes_of(&**questions)),
+            Self::Usual(questions) => (None, questions),
             Self::Peak(precision, matrices) => (Some(*precision), bytemuck::bytes_of(&**matrices)),
         }
     }
@@ -92,11 +87,11 @@ impl Paper {
 
 pub struct Stresser {
     info: GpuInfo,
-    context: Arc<CudaContext>,
-    stress: CudaFunction,
+    context: Context,
+    stress: Kernel,
     /// For BF16 and for FP8, if the GPU has `wgmma`.
-    peaks: Option<[CudaFunction; 2]>,
-    check_product: CudaFunction,
+    peaks: Option<[Kernel; 2]>,
+    check_product: Kernel,
     questions: DeviceMemory,
     tallies: DeviceMemory,
     /// The next slice's inputs and results, worked out while the last slice ran.
@@ -104,11 +99,6 @@ pub struct Stresser {
     slices: u64,
     tiles_streamed: u64,
     multiplier: Option<Multiplier>,
-}
-
-fn nanoseconds(seconds: f64) -> Result<u64> {
-    let time = Duration::try_from_secs_f64(seconds).map_err(Failure::software)?;
-    time.as_nanos().try_into().map_err(Failure::software)
 }
 
 impl UnitTally {
@@ -119,26 +109,26 @@ impl UnitTally {
 }
 
 impl Stresser {
-    pub fn new(context: &Arc<CudaContext>, info: &GpuInfo, key: u64) -> Result<Self> {
-        let ptx = if info.has_bf16() { SM_80 } else { SM_70 };
-        let module = context.load_module(Ptx::from_src(ptx)).doing("loading the stress kernels")?;
-        let load_peaks = || {
-            let module = context.load_module(Ptx::from_src(PEAK))?;
-            Ok([module.load_function("peak_bf16")?, module.load_function("peak_fp8")?])
+    pub fn new(context: &Context, info: &GpuInfo, key: u64) -> Result<Self> {
+        let code = match () {
+            () if info.is_amd() => hip::code_object(info)?,
+            () if info.has_bf16() => SM_80.as_bytes(),
+            () => SM_70.as_bytes(),
+        };
+        let module = Module::load(context, code, "loading the stress kernels")?;
+        let load_peaks = || -> Result<_> {
+            let module = Module::load(context, PEAK.as_bytes(), "loading wgmma's kernels")?;
+            Ok([module.kernel("peak_bf16")?, module.kernel("peak_fp8")?])
         };
         Ok(Self {
-            peaks: info
-                .has_wgmma()
-                .then(load_peaks)
-                .transpose()
-                .doing("loading wgmma's kernels")?,
+            peaks: info.has_wgmma().then(load_peaks).transpose()?,
             info: info.clone(),
             context: context.clone(),
-            stress: module.load_function("stress").doing("loading a kernel")?,
-            check_product: module.load_function("check_product").doing("loading a kernel")?,
+            stress: module.kernel("stress")?,
+            check_product: module.kernel("check_product")?,
             questions: DeviceMemory::new(context, size_of::<Matrices>() as u64)?,
             tallies: DeviceMemory::new(context, (MAX_SM_IDS * size_of::<[UnitTally; 4]>()) as u64)?,
-            next: Paper::new(key, None),
+            next: Paper::new(key, Warp::of(info), None),
             slices: 0,
             tiles_streamed: 0,
             multiplier: None,
@@ -149,16 +139,17 @@ impl Stresser {
     pub fn run(
         &mut self,
         slice: &Slice,
+        kernels: &Kernels,
         buffers: &Buffers,
-        streams: &[Arc<CudaStream>],
+        streams: &[Stream],
     ) -> Result<Option<Loaded>> {
-        let (load, stream) = (slice.load, &streams[0]);
-        if slice.cublas_follows && self.slices == 0 {
+        let (load, stream, warp) = (slice.load, &streams[0], Warp::of(&self.info));
+        if slice.cublas_follows && self.slices == 0 && self.info.has_cublas() {
             cublas::preload();
         }
         self.tallies.region().fill(0, stream)?;
         let (peak, longest) = match (load, self.peaks.is_some()) {
-            (Load::Cublas, _) if self.info.has_bf16() => {
+            (Load::Cublas, _) if self.info.has_cublas() => {
                 return self.multiply(Precision::Bf16, slice, stream);
             }
             (Load::CublasFp8, _) if self.info.has_fp8() => {
@@ -175,20 +166,20 @@ impl Stresser {
         let (seconds, key) = (slice.seconds.min(longest), slice.key.wrapping_add(self.slices));
         self.multiplier = None;
         if self.next.parts().0 != peak {
-            self.next = Paper::new(key, peak);
+            self.next = Paper::new(key, warp, peak);
         }
         self.questions.region().write(self.next.parts().1, stream)?;
-        let event = || self.context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing(ACTION);
-        let (start, end, began) = (event()?, event()?, Instant::now());
-        start.record(stream).doing(ACTION)?;
+        let (began, start) = (Instant::now(), stream.mark().doing(ACTION)?);
         let round_work = match load {
-            Load::Link => ROUND_WORK,
-            _ => self.launch(slice, peak, buffers.region(slice.memory)?, seconds, stream)?,
+            Load::Link => warp.round_work(),
+            _ => {
+                self.launch(slice, kernels, peak, buffers.region(slice.memory)?, seconds, stream)?
+            }
         };
-        end.record(stream).doing(ACTION)?;
+        let end = stream.mark().doing(ACTION)?;
 
         self.slices += 1;
-        self.next = Paper::new(key.wrapping_add(1), peak);
+        self.next = Paper::new(key.wrapping_add(1), warp, peak);
         let (mut link_bytes, mut vitals) = (0, None);
         while vitals.is_none()
             || began.elapsed().as_secs_f64() < seconds * 0.9 && !slice.relays.is_empty()
@@ -219,7 +210,7 @@ impl Stresser {
         stream.synchronize().doing(ACTION)?;
         let seconds = match slice.load {
             Load::Link => began.elapsed().as_secs_f64(),
-            _ => f64::from(start.elapsed_ms(&end).doing(ACTION)?) / 1e3,
+            _ => start.seconds_until(&end).doing(ACTION)?,
         };
 
         let tallies: Vec<[UnitTally; 4]> = self.tallies.region().read()?;
@@ -248,17 +239,20 @@ impl Stresser {
     fn launch(
         &self,
         slice: &Slice,
+        kernels: &Kernels,
         peak: Option<Precision>,
         memory: Region,
         seconds: f64,
-        stream: &CudaStream,
+        stream: &Stream,
     ) -> Result<[f64; 4]> {
+        let warp = Warp::of(&self.info);
+        let tile_bytes = CELLS_IN_FLIGHT * u64::from(warp.lanes()) * CELL_BYTES;
         // A tile for every streaming warp, so that the kernel's one subtraction keeps it in range.
-        memory.part(0, u64::from(self.info.sm_count) * 4 * TILE_CELLS * CELL_BYTES)?;
+        memory.part(0, u64::from(self.info.sm_count) * 4 * tile_bytes)?;
         let (planted_sm, planted) = slice.planted.unwrap_or((u32::MAX, 0.0));
         let pulses = matches!(slice.load, Load::Pulsed | Load::Sweep);
-        let pulse_nanoseconds = if pulses { nanoseconds(slice.pulse_seconds / 2.0)? } else { 0 };
-        let turns = if pulses { pulse_nanoseconds / NANOSECONDS_FOR_A_TURN } else { MOST_TURNS };
+        let pulse_ticks = if pulses { kernels.ticks(slice.pulse_seconds / 2.0) } else { 0 };
+        let turns = if pulses { pulse_ticks / NANOSECONDS_FOR_A_TURN } else { MOST_TURNS };
         let job = RawStress {
             questions: self.questions.region().address(),
             tallies: self.tallies.region().address(),
@@ -266,8 +260,8 @@ impl Stresser {
             cell_count: memory.bytes() / CELL_BYTES,
             key: slice.key,
             first_tile: self.tiles_streamed,
-            nanoseconds: nanoseconds(seconds)?,
-            pulse_nanoseconds,
+            ticks: kernels.ticks(seconds),
+            pulse_ticks,
             tensor_only: matches!(slice.load, Load::Tensor | Load::Units | Load::Sweep).into(),
             planted_sm,
             planted,
@@ -278,13 +272,12 @@ impl Stresser {
                 let kernel = if precision == Precision::Fp8 { fp8 } else { bf16 };
                 (kernel, PEAK_THREADS, [Matrices::round_work(precision, job.turns), 0.0, 0.0, 0.0])
             }
-            None => (&self.stress, THREADS, ROUND_WORK),
+            None => (&self.stress, WARPS * u32::from(warp.lanes()), warp.round_work()),
         };
-        let config = grid(self.info.sm_count.into(), threads)?;
+        let config = Grid::new(self.info.sm_count.into(), threads)?;
         // SAFETY: it reads the questions, and touches whole tiles of `memory` and one SM's tallies.
-        unsafe { stream.launch_builder(kernel).arg(&job).launch(config) }
-            .map(|_| round_work)
-            .doing(ACTION)
+        unsafe { kernel.launch(stream, config, Arguments::default().with(job)) }
+            .map(|()| round_work)
     }
 
     /// Only the products are timed, and each is checked.
@@ -292,7 +285,7 @@ impl Stresser {
         &mut self,
         precision: Precision,
         slice: &Slice,
-        stream: &CudaStream,
+        stream: &Stream,
     ) -> Result<Option<Loaded>> {
         self.multiplier.take_if(|last| last.precision != precision);
         if self.multiplier.is_none() {

@@ -1,17 +1,12 @@
 //! Timed work, queued behind a latch. A latch is a kernel that holds its stream until the host
 //! opens it, so the time taken to queue the work is not measured.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::result;
-use cudarc::driver::sys::{CUevent_flags, CUresult};
-use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
-
-use super::error::Doing;
 use super::kernels::{Kernels, RawMismatch};
 use super::memory::{Buffers, DeviceMemory, PinnedMemory, Region, map_host_memory};
+use crate::driver::{Context, Doing, Event, Stream};
 use crate::{Buffer, Engine, Joint, Op, Outcome, Result};
 
 /// Queueing a batch takes under a millisecond. Should the host stall for longer than this, the
@@ -24,18 +19,18 @@ const NAP: Duration = Duration::from_micros(200);
 const MAX_OPS: usize = 256;
 
 pub struct Batcher {
-    context: Arc<CudaContext>,
+    context: Context,
     gate: PinnedMemory,
     ticket: u32,
     /// One `RawMismatch` an operation.
     mismatches: DeviceMemory,
-    origin: CudaEvent,
+    origin: Event,
     /// For each lane in turn: its start, then the end of each operation.
-    marks: Vec<CudaEvent>,
+    marks: Vec<Event>,
 }
 
 impl Batcher {
-    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+    pub fn new(context: &Context) -> Result<Self> {
         Ok(Self {
             context: context.clone(),
             gate: PinnedMemory::new(context, map_host_memory(4096, None)?)?,
@@ -51,7 +46,7 @@ impl Batcher {
         &mut self,
         kernels: &Kernels,
         buffers: &Buffers,
-        streams: &[Arc<CudaStream>],
+        streams: &[Stream],
         lanes: &[&[Op]],
         joint: Option<Joint>,
     ) -> Result<()> {
@@ -106,10 +101,8 @@ impl Batcher {
         self.marks[..used].last().into_iter().for_each(doze_until);
         self.context.synchronize().doing("running on the GPU")?;
         let mismatches: Vec<RawMismatch> = self.mismatches.region().read()?;
-        let time = |mark: usize| {
-            let milliseconds = self.origin.elapsed_ms(&self.marks[mark]).doing("reading a time")?;
-            Ok(f64::from(milliseconds) / 1e3)
-        };
+        let time =
+            |mark: usize| self.origin.seconds_until(&self.marks[mark]).doing("reading a time");
         let outcome = |mark: usize| {
             Ok(Outcome {
                 start: time(mark - 1)?,
@@ -130,7 +123,7 @@ impl Batcher {
 fn enqueue(
     kernels: &Kernels,
     buffers: &Buffers,
-    stream: &CudaStream,
+    stream: &Stream,
     op: &Op,
     mismatch: Region,
 ) -> Result<()> {
@@ -154,18 +147,15 @@ fn enqueue(
 
 /// The driver waits by spinning, which would take a core from a test of the host. An error is left
 /// for the next wait to report.
-#[allow(unsafe_code)]
-pub fn doze_until(event: &CudaEvent) {
+pub fn doze_until(event: &Event) {
     let began = Instant::now();
-    // SAFETY: the event is live.
-    let query = || unsafe { result::event::query(event.cu_event()) };
-    while query().is_err_and(|error| error.0 == CUresult::CUDA_ERROR_NOT_READY) {
+    while let Ok(false) = event.is_complete() {
         if began.elapsed() > SPIN_FOR {
             std::thread::sleep(NAP);
         }
     }
 }
 
-fn timing_event(context: &Arc<CudaContext>) -> Result<CudaEvent> {
-    context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).doing("creating an event")
+fn timing_event(context: &Context) -> Result<Event> {
+    Event::new(context).doing("creating an event")
 }

@@ -2,34 +2,29 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_ulong;
-use std::marker::PhantomData;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use bytemuck::Pod;
-use cudarc::driver::{CudaContext, CudaStream, result, sys};
 use memmap2::{Advice, MmapMut};
 use rackqual_shared::wire::Failure;
 
 use super::arena::Arena;
-use super::error::Doing;
-use super::windows::Windows;
-use crate::{Buffer, Result, Span, Transfer};
+use crate::driver::{Context, Doing, Stream};
+use crate::{Buffer, Result, Span, Transfer, cuda, hip};
 
 /// Bytes that a kernel may touch for as long as `'a`.
 #[derive(Clone, Copy)]
 pub struct Region<'a> {
     address: u64,
     bytes: u64,
-    owner: PhantomData<&'a ()>,
+    context: &'a Context,
 }
 
-impl Region<'_> {
+impl<'a> Region<'a> {
     /// # Safety
     /// The bytes must stay mapped for as long as the region lasts.
-    pub(super) unsafe fn mapped(address: u64, bytes: u64) -> Self {
-        Self { address, bytes, owner: PhantomData }
+    pub unsafe fn mapped(context: &'a Context, address: u64, bytes: u64) -> Self {
+        Self { address, bytes, context }
     }
 
     pub fn address(self) -> u64 {
@@ -52,34 +47,28 @@ impl Region<'_> {
         Ok(Self { address: self.address + offset, bytes, ..self })
     }
 
-    pub fn fill(self, byte: u8, stream: &CudaStream) -> Result<()> {
+    pub fn fill(self, byte: u8, stream: &Stream) -> Result<()> {
         // SAFETY: the region is live, and holds only plain bytes.
-        unsafe {
-            result::memset_d8_async(self.address, byte, length(self.bytes)?, stream.cu_stream())
-        }
-        .doing("clearing memory")
+        unsafe { stream.fill(self.address, byte, length(self.bytes)?) }.doing("clearing memory")
     }
 
-    pub fn copy_from(self, from: Region, stream: &CudaStream) -> Result<()> {
+    pub fn copy_from(self, from: Region, stream: &Stream) -> Result<()> {
         let bytes = length(self.part(0, from.bytes)?.bytes)?;
         // SAFETY: both regions are live and hold at least `bytes`.
-        unsafe { sys::cuMemcpyAsync(self.address, from.address, bytes, stream.cu_stream()) }
-            .result()
-            .doing("queueing a copy")
+        unsafe { stream.copy(self.address, from.address, bytes) }.doing("queueing a copy")
     }
 
-    pub fn write(self, bytes: &[u8], stream: &CudaStream) -> Result<()> {
+    pub fn write(self, bytes: &[u8], stream: &Stream) -> Result<()> {
         let to = self.part(0, bytes.len() as u64)?;
-        // SAFETY: the region is long enough, and `bytes` outlives the wait.
-        unsafe { result::memcpy_htod_async(to.address, bytes, stream.cu_stream()) }
-            .and_then(|()| stream.synchronize())
-            .doing("uploading")
+        // SAFETY: the region is long enough.
+        unsafe { stream.upload(to.address, bytes) }.doing("uploading")
     }
 
     pub fn read<T: Pod>(self) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); length(self.bytes)? / size_of::<T>()];
-        // SAFETY: `values` is no longer than the region, and any bits are a valid `T`.
-        unsafe { result::memcpy_dtoh_sync(&mut values, self.address) }.doing("downloading")?;
+        // SAFETY: `values` is no longer than the region.
+        unsafe { self.context.download(bytemuck::cast_slice_mut(&mut values), self.address) }
+            .doing("downloading")?;
         Ok(values)
     }
 }
@@ -91,60 +80,37 @@ fn length(bytes: u64) -> Result<usize> {
 pub struct DeviceMemory {
     address: u64,
     bytes: usize,
-    context: Arc<CudaContext>,
+    context: Context,
 }
 
 impl DeviceMemory {
-    pub fn new(context: &Arc<CudaContext>, bytes: u64) -> Result<Self> {
+    pub fn new(context: &Context, bytes: u64) -> Result<Self> {
         let action = format!("allocating {} MiB on the GPU", bytes.div_ceil(1 << 20));
         let bytes = length(bytes)?;
-        context.bind_to_thread().doing(&action)?;
-        // SAFETY: a context is current, and the memory is only ever seen as plain bytes.
-        let address = unsafe { result::malloc_sync(bytes) }.doing(&action)?;
+        let address = context.allocate(bytes).doing(&action)?;
         Ok(Self { address, bytes, context: context.clone() })
     }
 
-    /// Allocates on the GPU `ordinal`, for the kernels of `own`. `None` if they cannot reach it.
-    pub fn on_peer(own: &Arc<CudaContext>, ordinal: usize, bytes: u64) -> Result<Option<Self>> {
+    /// Allocates on the GPU with this UUID, for the kernels of `own`. `None` if they cannot reach it.
+    pub fn on_peer(own: &Context, uuid: &str, bytes: u64) -> Result<Option<Self>> {
         const ACTION: &str = "reaching a peer GPU";
-        let peer = CudaContext::new(ordinal).doing(ACTION);
-        let memory = peer.and_then(|peer| Self::new(&peer, bytes));
-        own.bind_to_thread().doing(ACTION)?;
+        let (ordinal, peer) = crate::installed::find(uuid)?;
+        let memory = Context::new(ordinal, &peer).and_then(|peer| Self::new(&peer, bytes));
+        own.bind().doing(ACTION)?;
         // Whatever is wrong with the peer is no fault of this GPU.
-        let memory = memory.map_err(Failure::software)?;
-        if ordinal == own.ordinal() {
-            return Ok(Some(memory));
-        }
-        // SAFETY: both contexts are live.
-        match unsafe { sys::cuCtxEnablePeerAccess(memory.context.cu_ctx(), 0) } {
-            sys::CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED => Ok(None),
-            sys::CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(Some(memory)),
-            code => code.result().doing(ACTION).map(|()| Some(memory)),
-        }
+        let memory = memory.map_err(|why| Failure::software(format_args!("{ACTION}: {why}")))?;
+        Ok(own.reach(&memory.context).doing(ACTION)?.then_some(memory))
     }
 
     pub fn region(&self) -> Region<'_> {
-        Region { address: self.address, bytes: self.bytes as u64, owner: PhantomData }
+        Region { address: self.address, bytes: self.bytes as u64, context: &self.context }
     }
 }
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        self.context.record_err(self.context.synchronize());
-        // SAFETY: the address is ours, and no work that could use it is left.
-        self.context.record_err(unsafe { result::free_sync(self.address) });
-    }
-}
-
-/// `None` if the driver cannot export this device memory.
-pub fn dma_buf(address: u64, bytes: usize) -> Option<OwnedFd> {
-    let (mut fd, kind) = (-1, sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
-    // SAFETY: the driver checks the range, and on success writes a descriptor that is ours.
-    unsafe {
-        sys::cuMemGetHandleForAddressRange((&raw mut fd).cast(), address, bytes, kind, 0)
-            .result()
-            .ok()?;
-        Some(OwnedFd::from_raw_fd(fd))
+        // SAFETY: the address is ours.
+        let _going_anyway = unsafe { self.context.free(self.address) };
     }
 }
 
@@ -179,28 +145,26 @@ fn prefer_node(map: &MmapMut, node: usize) {
 pub struct PinnedMemory {
     map: MmapMut,
     device_address: u64,
-    context: Arc<CudaContext>,
+    context: Context,
 }
 
 impl PinnedMemory {
-    pub fn new(context: &Arc<CudaContext>, mut map: MmapMut) -> Result<Self> {
+    pub fn new(context: &Context, mut map: MmapMut) -> Result<Self> {
         const ACTION: &str = "pinning host memory";
-        let start = map.as_mut_ptr().cast();
-        // SAFETY: the mapping is live, and `drop` unregisters it before it is unmapped.
-        unsafe { sys::cuMemHostRegister_v2(start, map.len(), sys::CU_MEMHOSTREGISTER_DEVICEMAP) }
-            .result()
-            .doing(ACTION)
-            .map_err(Failure::software)?;
+        let start = map.as_mut_ptr();
+        // SAFETY: the mapping is live, and `drop` unpins it before it is unmapped.
+        unsafe { context.pin(start, map.len()) }.doing(ACTION).map_err(Failure::software)?;
         let mut pinned = Self { map, device_address: 0, context: context.clone() };
-        // SAFETY: `start` was registered above.
-        unsafe { sys::cuMemHostGetDevicePointer_v2(&raw mut pinned.device_address, start, 0) }
-            .result()
-            .doing(ACTION)?;
+        pinned.device_address = context.address_of_pinned(start).doing(ACTION)?;
         Ok(pinned)
     }
 
     pub fn region(&self) -> Region<'_> {
-        Region { address: self.device_address, bytes: self.map.len() as u64, owner: PhantomData }
+        Region {
+            address: self.device_address,
+            bytes: self.map.len() as u64,
+            context: &self.context,
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -220,10 +184,21 @@ impl PinnedMemory {
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
-        self.context.record_err(self.context.synchronize());
-        // SAFETY: it was registered in `new`, and no work that could use it is left.
-        let unpinned = unsafe { sys::cuMemHostUnregister(self.map.as_mut_ptr().cast()) };
-        self.context.record_err(unpinned.result());
+        // SAFETY: it was pinned in `new`.
+        let _going_anyway = unsafe { self.context.unpin(self.map.as_mut_ptr()) };
+    }
+}
+
+/// Shared memory, of which only the GPU's own kind is ever mapped.
+#[derive(Default)]
+pub struct Windows {
+    pub cuda: cuda::windows::Windows,
+    pub hip: hip::Windows,
+}
+
+impl Windows {
+    pub fn region(&self, index: usize) -> Option<Region<'_>> {
+        self.cuda.region(index).or_else(|| self.hip.region(index))
     }
 }
 

@@ -1,40 +1,40 @@
-//! Every kernel against the host's answer, on a real GPU. `scripts/gpu-suite` packs these tests.
+//! Every kernel against the host's answer, on a real GPU or the stand-in for HIP. `scripts/gpu-suite` packs these tests.
 
 use std::collections::BTreeSet;
 
 use rackqual_shared::wire::load::Load;
 use rackqual_shared::wire::{FailureKind, HostBuffer};
 
-use super::CudaNode;
-use super::gpu::CudaGpu;
+use super::gpu::InstalledGpu;
 use crate::pattern::{Pattern, Shape};
 use crate::{
-    Chase, Engine, Gpu, Joint, Mismatch, Node, Op, Puts, Sharing, Slice, Span, Sweep, Transfer,
-    Unit, Writes,
+    Chase, Engine, Gpu, InstalledNode, Joint, Mismatch, Node, Op, Puts, Sharing, Slice, Span,
+    Sweep, Transfer, Unit, Writes,
 };
 
 /// Neither whole tiles nor whole warps.
 const RAGGED: u64 = (1 << 20) + 16 * 1237;
 const RANDOM: Pattern = Pattern { shape: Shape::Random { key: 7 }, inverted: false, first_cell: 0 };
 
-/// The GPU as it is, and as an sm_70, which loads the other PTX.
-fn gpus() -> impl Iterator<Item = CudaGpu> {
-    let info = CudaNode::default().discover().unwrap().1.remove(0);
-    [info.compute_capability, (7, 0)].into_iter().map(move |compute_capability| {
+/// The GPU as it is, and if it is NVIDIA's as an sm_70 too, which loads the other PTX.
+fn gpus() -> impl Iterator<Item = InstalledGpu> {
+    let info = InstalledNode::default().discover().unwrap().1.remove(0);
+    let older = (!info.is_amd()).then_some((7, 0));
+    [info.compute_capability].into_iter().chain(older).map(move |compute_capability| {
         let info = rackqual_shared::wire::GpuInfo { compute_capability, ..info.clone() };
-        CudaGpu::open(0, info, HostBuffer::Bytes(8 << 20), None).unwrap()
+        InstalledGpu::open(0, info, HostBuffer::Bytes(8 << 20), None).unwrap()
     })
 }
 
-fn run(gpu: &mut CudaGpu, ops: &[Op]) -> Option<Mismatch> {
+fn run(gpu: &mut InstalledGpu, ops: &[Op]) -> Option<Mismatch> {
     gpu.run_in_order(ops).unwrap().last().unwrap().mismatch
 }
 
-fn words(gpu: &mut CudaGpu, span: Span) -> Vec<u64> {
+fn words(gpu: &mut InstalledGpu, span: Span) -> Vec<u64> {
     bytemuck::pod_collect_to_vec(&gpu.download(span).unwrap())
 }
 
-fn place(gpu: &mut CudaGpu, values: &[u32]) -> Span {
+fn place(gpu: &mut InstalledGpu, values: &[u32]) -> Span {
     let span = gpu.allocate(values.len() as u64 * 4).unwrap();
     gpu.upload(span, bytemuck::cast_slice(values)).unwrap();
     span
@@ -119,7 +119,7 @@ fn a_buffer_that_is_wrong_throughout_is_counted_and_still_inverted() {
 }
 
 /// Runs `op` from sources that hold `RANDOM`, and checks each destination and the bytes after it.
-fn assert_copies(gpu: &mut CudaGpu, op: Op, transfers: &[Transfer]) {
+fn assert_copies(gpu: &mut InstalledGpu, op: Op, transfers: &[Transfer]) {
     let zeros = Pattern::from(Shape::Solid(0));
     for transfer in transfers {
         run(
@@ -321,6 +321,8 @@ fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
         assert_eq!(run(&mut gpu, &[Op::compare(relay[2], RANDOM)]), None);
         assert_eq!(run(&mut gpu, &[Op::compare(memory, RANDOM)]), None);
 
+        let table = place(&mut gpu, &[0; 4]);
+        let sm = gpu.search(table, table, 1).unwrap()[5].sm;
         let peaks = [Load::PeakBf16, Load::PeakFp8].map(|load| Slice { load, ..mixed });
         let peaks = &peaks[..if gpu.info().has_wgmma() { 2 } else { 0 }];
         for slice in peaks {
@@ -334,14 +336,16 @@ fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
             peaks.iter().chain([&mixed]).flat_map(|it| [(it, 1.0), (it, f32::NAN)])
         {
             let wrong =
-                gpu.stress(&Slice { planted: Some((5, error)), ..*slice }).unwrap().unwrap().wrong;
+                gpu.stress(&Slice { planted: Some((sm, error)), ..*slice }).unwrap().unwrap().wrong;
             assert!(
-                matches!(&wrong[..], [only] if only.sm == Some(5) && only.observed.is_nan() == error.is_nan()),
+                matches!(&wrong[..], [only] if only.sm == Some(sm) && only.observed.is_nan() == error.is_nan()),
                 "{wrong:?}"
             );
         }
-        let cell = [RANDOM.word(512), RANDOM.word(513) ^ 0x30];
-        gpu.upload(memory.part(4096, 16), bytemuck::cast_slice(&cell)).unwrap();
+        // Every page has a wrong word, so it does not matter which the slice gets to.
+        let spoiled =
+            (0..memory.bytes / 8).map(|at| RANDOM.word(at) ^ if at % 512 == 1 { 0x30 } else { 0 });
+        gpu.upload(memory, bytemuck::cast_slice(&Vec::from_iter(spoiled))).unwrap();
         let wrong = gpu.stress(&mixed).unwrap().unwrap().wrong;
         assert!(
             !wrong.is_empty() && wrong.iter().all(|it| it.unit == Unit::Hbm && it.observed == 2.0),
@@ -354,6 +358,11 @@ fn every_load_is_right_on_every_sm_and_sees_what_is_planted() {
 #[ignore = "needs a GPU"]
 fn a_window_is_reached_by_its_handle_and_the_joint_latch_waits_for_its_leader() {
     let mut both = gpus();
+    // HIP lets no process open its own handle.
+    if gpus().any(|gpu| gpu.info().is_amd()) {
+        let (_, handle) = both.next().unwrap().share(4 << 20, false).unwrap();
+        return assert!(matches!(handle, rackqual_shared::wire::peers::Handle::Fabric(_)));
+    }
     let (mut leader, mut follower) = (both.next().unwrap(), both.next().unwrap());
     let (own, handle) = leader.share(4 << 20, false).unwrap();
     let (_, followers) = follower.share(4 << 20, false).unwrap();

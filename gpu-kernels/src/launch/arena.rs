@@ -4,12 +4,9 @@
 //! that halves host-to-device copies for a quarter of a second. So a finished job's memory is kept
 //! and handed out again, and goes back only when a larger buffer needs the room.
 
-use std::sync::Arc;
-
-use cudarc::driver::CudaContext;
-
 use super::memory::{DeviceMemory, Region};
 use crate::Result;
+use crate::driver::Context;
 
 pub const LARGE_PAGE_BYTES: u64 = 2 << 20;
 
@@ -33,7 +30,7 @@ pub struct Arena {
 
 impl Arena {
     /// Gives the new buffer's index.
-    pub fn allocate(&mut self, context: &Arc<CudaContext>, bytes: u64) -> Result<usize> {
+    pub fn allocate(&mut self, context: &Context, bytes: u64) -> Result<usize> {
         let piece = match self.carve(bytes) {
             Some(piece) => piece,
             None => {

@@ -1,23 +1,18 @@
-//! One rank of NCCL. Its laps follow each other on one stream, so that the host is outside the timing.
+//! One rank of NCCL or RCCL. Its laps follow each other on one stream, so that the host is outside the timing.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use cudarc::driver::sys::CUevent_flags;
-use cudarc::driver::{CudaContext, CudaEvent, CudaFunction, CudaStream, DeviceRepr, PushKernelArg};
-use cudarc::nvrtc::Ptx;
-use rackqual_shared::wire::Failure;
+use rackqual_shared::wire::{Failure, GpuInfo};
 
-use super::error::Doing;
-use super::kernels::grid;
 use super::memory::{DeviceMemory, Region};
-use crate::Result;
 use crate::collective::nccl::{Nccl, State};
 use crate::collective::{
     Communicator, ELEMENT_BYTES, Elements, Lap, LapOutcome, MOST_LAPS, Place, Progress, UniqueId,
     WrongElements,
 };
+use crate::driver::{Arguments, Context, Doing, Event, Grid, Kernel, Module, Stream};
+use crate::{Result, hip};
 
 const PTX: &str = include_str!("../../ptx/collective.ptx");
 const BLOCKS: u64 = 4096;
@@ -26,20 +21,18 @@ const THREADS: u32 = 256;
 /// A count, and the complement of the lowest wrong index above the bits that it held.
 type RawWrong = [u64; 2];
 
-// SAFETY: plain integers, laid out as in collective.cu.
-unsafe impl DeviceRepr for Elements {}
-
-pub struct CudaCommunicator {
+pub struct Rank {
     nccl: Nccl,
-    context: Arc<CudaContext>,
+    context: Context,
+    gpu: GpuInfo,
     /// Once it has begun to join.
     track: Option<Track>,
 }
 
 struct Track {
     place: Place,
-    stream: Arc<CudaStream>,
-    kernel: CudaFunction,
+    stream: Stream,
+    kernel: Kernel,
     input: DeviceMemory,
     output: DeviceMemory,
     /// One `RawWrong` a lap.
@@ -48,23 +41,23 @@ struct Track {
     /// NCCL has been given its operation, and may not have put that on the stream yet.
     open: Option<Lap>,
     /// The start and the end of each operation, and then the end of the last comparison.
-    marks: Vec<CudaEvent>,
+    marks: Vec<Event>,
 }
 
-impl CudaCommunicator {
-    pub fn new(nccl: Nccl, context: &Arc<CudaContext>) -> Self {
-        Self { nccl, context: context.clone(), track: None }
+impl Rank {
+    pub fn new(nccl: Nccl, context: &Context, gpu: &GpuInfo) -> Self {
+        Self { nccl, context: context.clone(), gpu: gpu.clone(), track: None }
     }
 }
 
 impl Track {
-    fn new(context: &Arc<CudaContext>, place: Place) -> Result<Self> {
+    fn new(context: &Context, gpu: &GpuInfo, place: Place) -> Result<Self> {
         let bytes = u64::from(place.count()) * ELEMENT_BYTES;
-        let module = context.load_module(Ptx::from_src(PTX)).doing("loading the kernels")?;
+        let code = if gpu.is_amd() { hip::code_object(gpu)? } else { PTX.as_bytes() };
         Ok(Self {
             place,
-            stream: context.new_stream().doing("creating a stream")?,
-            kernel: module.load_function("elements").doing("loading a kernel")?,
+            stream: Stream::new(context).doing("creating a stream")?,
+            kernel: Module::load(context, code, "loading the kernels")?.kernel("elements")?,
             input: DeviceMemory::new(context, bytes)?,
             output: DeviceMemory::new(context, bytes)?,
             wrong: DeviceMemory::new(context, (MOST_LAPS * size_of::<RawWrong>()) as u64)?,
@@ -77,17 +70,14 @@ impl Track {
     /// Compares if it is given a place for what is wrong, and otherwise writes.
     fn launch(&self, buffer: Region, elements: Elements, wrong: Option<Region>) -> Result<()> {
         let buffer = buffer.part(0, u64::from(elements.count) * ELEMENT_BYTES)?.address();
-        let (wrong, config) = (wrong.map_or(0, Region::address), grid(BLOCKS, THREADS)?);
-        let mut launch = self.stream.launch_builder(&self.kernel);
+        let (wrong, config) = (wrong.map_or(0, Region::address), Grid::new(BLOCKS, THREADS)?);
+        let arguments = Arguments::default().with(buffer).with(elements).with(wrong);
         // SAFETY: it touches `count` elements, and one `RawWrong`.
-        unsafe { launch.arg(&buffer).arg(&elements).arg(&wrong).launch(config) }
-            .map(drop)
-            .doing("launching a kernel")
+        unsafe { self.kernel.launch(&self.stream, config, arguments) }
     }
 
     fn mark(&mut self) -> Result<()> {
-        let event = self.stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
-        self.marks.push(event.doing("queueing work")?);
+        self.marks.push(self.stream.mark().doing("queueing work")?);
         Ok(())
     }
 
@@ -96,7 +86,7 @@ impl Track {
         self.mark()?;
         let ends = [&self.input, &self.output].map(|buffer| buffer.region().address());
         // SAFETY: it is ready, and the track is dropped only once NCCL has let go of it.
-        unsafe { nccl.queue(lap.exchange, self.place, ends, self.stream.cu_stream().cast()) };
+        unsafe { nccl.queue(lap.exchange, self.place, ends, self.stream.raw()) };
         self.open = Some(lap);
         Ok(())
     }
@@ -116,7 +106,7 @@ impl Track {
     /// Once everything is on the stream.
     fn progress(&mut self) -> Result<Progress> {
         for (index, mark) in self.marks.iter().enumerate() {
-            if !mark.try_is_complete().doing("running on the GPU")? {
+            if !mark.is_complete().doing("running on the GPU")? {
                 let is_a_start = index.is_multiple_of(2);
                 return Ok(if is_a_start { Progress::Preparing } else { Progress::Exchanging });
             }
@@ -124,10 +114,10 @@ impl Track {
         let marks = std::mem::take(&mut self.marks);
         let wrong: Vec<RawWrong> =
             if marks.is_empty() { Vec::new() } else { self.wrong.region().read()? };
-        let outcome = |([start, end], [count, lowest]): (&[CudaEvent; 2], RawWrong)| {
+        let outcome = |([start, end], [count, lowest]): (&[Event; 2], RawWrong)| {
             let [observed, first]: [u32; 2] = bytemuck::cast(!lowest);
             Ok(LapOutcome {
-                seconds: f64::from(start.elapsed_ms(end).doing("reading a time")?) / 1e3,
+                seconds: start.seconds_until(end).doing("reading a time")?,
                 wrong: (count > 0).then_some(WrongElements { count, first, observed }),
             })
         };
@@ -146,7 +136,7 @@ fn joined(track: &mut Option<Track>) -> Result<&mut Track> {
     track.as_mut().ok_or_else(|| Failure::software("this rank has joined no group"))
 }
 
-impl Communicator for CudaCommunicator {
+impl Communicator for Rank {
     fn unique_id(&mut self) -> Result<UniqueId> {
         self.nccl.unique_id()
     }
@@ -156,7 +146,7 @@ impl Communicator for CudaCommunicator {
             return Err(Failure::software("this rank has joined a group already"));
         }
         // That makes the context current, too.
-        self.track = Some(Track::new(&self.context, place)?);
+        self.track = Some(Track::new(&self.context, &self.gpu, place)?);
         self.nccl.join(id, place);
         Ok(())
     }
@@ -186,9 +176,9 @@ impl Communicator for CudaCommunicator {
     }
 }
 
-impl Drop for CudaCommunicator {
+impl Drop for Rank {
     fn drop(&mut self) {
-        self.context.record_err(self.context.bind_to_thread());
+        let _nccl_will_say = self.context.bind();
         if self.track.is_some() && !self.nccl.abort() {
             // NCCL may still use the buffers, which then last as long as the worker.
             std::mem::forget(self.track.take());

@@ -2,20 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
-use cudarc::driver::{
-    CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg,
-};
-use cudarc::nvrtc::Ptx;
 use rackqual_shared::wire::{Failure, GpuInfo};
 
-use super::error::Doing;
 use super::memory::Region;
+use crate::driver::{Arguments, Context, Doing, Grid, Kernel, Module, Stream};
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
-use crate::{Chase, Joint, Mismatch, Op, Puts, Result, Sweep, Writes};
+use crate::{Chase, Joint, Mismatch, Op, Puts, Result, Sweep, Writes, hip};
 
 const SM_70: &str = include_str!("../../ptx/sm_70.ptx");
 const SM_90: &str = include_str!("../../ptx/sm_90.ptx");
@@ -37,7 +32,7 @@ const TMA_SHARED_BYTES: u32 = 27 * 1024;
 pub const MAX_SM_IDS: usize = 1024;
 
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 struct RawPattern {
     key: u64,
     invert: u64,
@@ -47,6 +42,7 @@ struct RawPattern {
 }
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct RawSweep {
     cells: u64,
     count: u64,
@@ -66,6 +62,7 @@ pub struct RawMismatch {
 }
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct RawChase {
     ring: u64,
     sm_had_turn: u64,
@@ -84,15 +81,16 @@ pub struct RawTurn {
     pub sm: u32,
     pub sum: u64,
     pub cycles: u64,
-    pub nanoseconds: u64,
+    pub ticks: u64,
 }
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct RawPuts {
     slots: u64,
     key: u64,
     first_byte: u64,
-    nanoseconds: u64,
+    ticks: u64,
     message_bytes: u32,
     window: u32,
     windows: u32,
@@ -106,13 +104,6 @@ const _: () = {
     assert!(size_of::<RawChase>() == 48 && offset_of!(RawChase, node_mask) == 32);
     assert!(size_of::<RawMismatch>() == 40 && size_of::<RawTurn>() == 32);
 };
-
-// SAFETY: plain integers, laid out as in sweep.cuh.
-unsafe impl DeviceRepr for RawSweep {}
-// SAFETY: plain integers, laid out as in chase.cuh.
-unsafe impl DeviceRepr for RawChase {}
-// SAFETY: plain integers, laid out as in put.cuh.
-unsafe impl DeviceRepr for RawPuts {}
 
 impl From<Pattern> for RawPattern {
     fn from(pattern: Pattern) -> Self {
@@ -149,32 +140,27 @@ pub struct TurnOutput<'a> {
 
 pub struct Kernels {
     sm_count: u32,
-    latch: CudaFunction,
-    echo: CudaFunction,
-    sweep: CudaFunction,
-    copy: CudaFunction,
-    split_warp_copy: CudaFunction,
-    repeated_split_warp_copy: CudaFunction,
-    tma_copy: Option<CudaFunction>,
-    chase: CudaFunction,
-    tma_chase: Option<CudaFunction>,
-    joint_latch: CudaFunction,
-    multicast_copy: Option<CudaFunction>,
-    search: CudaFunction,
-    put: CudaFunction,
+    ticks_per_second: f64,
+    latch: Kernel,
+    echo: Kernel,
+    sweep: Kernel,
+    copy: Kernel,
+    split_warp_copy: Kernel,
+    repeated_split_warp_copy: Kernel,
+    tma_copy: Option<Kernel>,
+    chase: Kernel,
+    tma_chase: Option<Kernel>,
+    joint_latch: Kernel,
+    multicast_copy: Option<Kernel>,
+    search: Kernel,
+    put: Kernel,
 }
 
 /// Expands to a call that is `unsafe`: the arguments must be the kernel's, and in bounds.
 macro_rules! launch {
     ($stream:expr, $kernel:expr, $config:expr, $($argument:expr),+) => {
-        $stream.launch_builder($kernel)$(.arg(&$argument))+.launch($config)
-            .map(drop).doing("launching a kernel")
+        $kernel.launch($stream, $config, Arguments::default()$(.with($argument))+)
     };
-}
-
-pub fn grid(blocks: u64, threads: u32) -> Result<LaunchConfig> {
-    let blocks = u32::try_from(blocks).map_err(Failure::software)?;
-    Ok(LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 })
 }
 
 fn words(region: Region) -> Result<u32> {
@@ -183,17 +169,26 @@ fn words(region: Region) -> Result<u32> {
 
 impl Kernels {
     /// Loads every kernel now: loading one behind a closed latch would wait for the latch.
-    pub fn load(context: &Arc<CudaContext>, gpu: &GpuInfo) -> Result<Self> {
+    pub fn load(context: &Context, gpu: &GpuInfo) -> Result<Self> {
         let (major, minor) = gpu.compute_capability;
-        if major < 7 {
-            let reason = format!("the GPU is sm_{major}{minor}, and sm_70 or later is needed");
-            return Err(Failure::software(reason));
+        let code = match () {
+            () if gpu.is_amd() => hip::code_object(gpu)?,
+            () if gpu.has_tma() => SM_90.as_bytes(),
+            () if major >= 7 => SM_70.as_bytes(),
+            () => {
+                let reason = format!("the GPU is sm_{major}{minor}, and sm_70 or later is needed");
+                return Err(Failure::software(reason));
+            }
+        };
+        let module = Module::load(context, code, "loading the kernels")?;
+        let find = |name: &str| module.kernel(name);
+        let ticks_per_second = context.ticks_per_second().doing("reading the clock's rate")?;
+        if ticks_per_second <= 0.0 {
+            return Err(Failure::software("the driver gives no rate for the GPU's clock"));
         }
-        let ptx = if gpu.has_tma() { SM_90 } else { SM_70 };
-        let module = context.load_module(Ptx::from_src(ptx)).doing("loading the kernels")?;
-        let find = |name: &str| module.load_function(name).doing("loading a kernel");
         Ok(Self {
             sm_count: gpu.sm_count,
+            ticks_per_second,
             latch: find("latch")?,
             echo: find("echo")?,
             sweep: find("sweep")?,
@@ -210,23 +205,33 @@ impl Kernels {
         })
     }
 
+    /// As the kernels count time.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+    pub fn ticks(&self, seconds: f64) -> u64 {
+        (seconds * self.ticks_per_second).round() as u64
+    }
+
+    pub fn seconds(&self, ticks: f64) -> f64 {
+        ticks / self.ticks_per_second
+    }
+
     pub fn latch(
         &self,
-        stream: &CudaStream,
+        stream: &Stream,
         gate: Region,
         ticket: u32,
         budget: Duration,
     ) -> Result<()> {
         let gate = gate.part(0, 4)?.address();
-        let budget = u64::try_from(budget.as_nanos()).map_err(Failure::software)?;
+        let budget = self.ticks(budget.as_secs_f64());
         // SAFETY: it reads one word.
-        unsafe { launch!(stream, &self.latch, grid(1, 1)?, gate, ticket, budget) }
+        unsafe { launch!(stream, self.latch, Grid::new(1, 1)?, gate, ticket, budget) }
     }
 
     /// `gate` has the host's word, and after it the one that is set if the budget runs out.
     pub fn joint_latch(
         &self,
-        stream: &CudaStream,
+        stream: &Stream,
         gate: (Region, u32),
         word: Region,
         joint: Joint,
@@ -236,16 +241,13 @@ impl Kernels {
             if joint.leads { gate.0.slot(0, 4)?.address() } else { 0 },
             gate.0.slot(1, 4)?.address(),
         );
-        let (word, budget) = (
-            word.part(0, 4)?.address(),
-            u64::try_from(budget.as_nanos()).map_err(Failure::software)?,
-        );
+        let (word, budget) = (word.part(0, 4)?.address(), self.ticks(budget.as_secs_f64()));
         // SAFETY: it touches those three words.
         unsafe {
             launch!(
                 stream,
-                &self.joint_latch,
-                grid(1, 1)?,
+                self.joint_latch,
+                Grid::new(1, 1)?,
                 opener,
                 gate.1,
                 word,
@@ -257,34 +259,32 @@ impl Kernels {
     }
 
     /// Only a driver that has multicast can read its PTX.
-    pub fn load_multicast(&mut self, context: &Arc<CudaContext>) -> Result<()> {
-        let module =
-            context.load_module(Ptx::from_src(MULTICAST)).doing("loading the multicast kernel")?;
-        self.multicast_copy =
-            Some(module.load_function("multicast_copy").doing("loading a kernel")?);
+    pub fn load_multicast(&mut self, context: &Context) -> Result<()> {
+        let module = Module::load(context, MULTICAST.as_bytes(), "loading the multicast kernel")?;
+        self.multicast_copy = Some(module.kernel("multicast_copy")?);
         Ok(())
     }
 
-    pub fn multicast_copy(&self, stream: &CudaStream, to: Region, from: Region) -> Result<()> {
+    pub fn multicast_copy(&self, stream: &Stream, to: Region, from: Region) -> Result<()> {
         let kernel = self
             .multicast_copy
             .as_ref()
             .ok_or_else(|| Failure::software("there is no multicast group"))?;
         let count = to.part(0, from.bytes())?.bytes() / CELL_BYTES;
-        let config = grid(count.div_ceil(COPY_THREADS.into()), COPY_THREADS)?;
+        let config = Grid::new(count.div_ceil(COPY_THREADS.into()), COPY_THREADS)?;
         // SAFETY: it touches `count` cells of each region.
         unsafe { launch!(stream, kernel, config, to.address(), from.address(), count) }
     }
 
-    pub fn echo(&self, stream: &CudaStream, out: Region, token: u32) -> Result<()> {
+    pub fn echo(&self, stream: &Stream, out: Region, token: u32) -> Result<()> {
         let out = out.part(0, 4)?.address();
         // SAFETY: it writes one word.
-        unsafe { launch!(stream, &self.echo, grid(1, 1)?, out, token) }
+        unsafe { launch!(stream, self.echo, Grid::new(1, 1)?, out, token) }
     }
 
     pub fn sweep(
         &self,
-        stream: &CudaStream,
+        stream: &Stream,
         cells: Region,
         sweep: &Sweep,
         mismatch: Region,
@@ -304,30 +304,24 @@ impl Kernels {
             },
             descending: sweep.descending.into(),
         };
-        let config = grid(cells.bytes().div_ceil(SWEEP_TILE_BYTES), SWEEP_THREADS)?;
+        let config = Grid::new(cells.bytes().div_ceil(SWEEP_TILE_BYTES), SWEEP_THREADS)?;
         // SAFETY: it touches `count` cells and one `RawMismatch`.
-        unsafe { launch!(stream, &self.sweep, config, job) }
+        unsafe { launch!(stream, self.sweep, config, job) }
     }
 
-    pub fn copy(
-        &self,
-        stream: &CudaStream,
-        to: Region,
-        from: Region,
-        from_host: bool,
-    ) -> Result<()> {
+    pub fn copy(&self, stream: &Stream, to: Region, from: Region, from_host: bool) -> Result<()> {
         let count = to.part(0, from.bytes())?.bytes() / CELL_BYTES;
         let one_cell_each = count.div_ceil(COPY_THREADS.into());
         let blocks = if from_host { one_cell_each.min(HOST_READ_BLOCKS) } else { one_cell_each };
-        let config = grid(blocks, COPY_THREADS)?;
+        let config = Grid::new(blocks, COPY_THREADS)?;
         // SAFETY: it touches `count` cells of each region.
-        unsafe { launch!(stream, &self.copy, config, to.address(), from.address(), count) }
+        unsafe { launch!(stream, self.copy, config, to.address(), from.address(), count) }
     }
 
     /// Each pair is a destination and its source.
     pub fn split_warp_copy(
         &self,
-        stream: &CudaStream,
+        stream: &Stream,
         even: (Region, Region),
         odd: (Region, Region),
         repeats: bool,
@@ -338,25 +332,22 @@ impl Kernels {
         let count = bytes / CELL_BYTES;
         let (kernel, config) = if repeats {
             let blocks = count.div_ceil((REPEATING_THREADS / 2).into());
-            (&self.repeated_split_warp_copy, grid(blocks, REPEATING_THREADS)?)
+            (&self.repeated_split_warp_copy, Grid::new(blocks, REPEATING_THREADS)?)
         } else {
-            (&self.split_warp_copy, grid(SPLIT_WARP_BLOCKS, COPY_THREADS)?)
+            (&self.split_warp_copy, Grid::new(SPLIT_WARP_BLOCKS, COPY_THREADS)?)
         };
-        let mut launch = stream.launch_builder(kernel);
-        launch.arg(&ends[0]).arg(&ends[1]).arg(&ends[2]).arg(&ends[3]).arg(&count);
-        if repeats {
-            launch.arg(&Op::REPEATS);
-        }
+        let arguments = Arguments::default().with(ends).with(count);
+        let arguments = if repeats { arguments.with(Op::REPEATS) } else { arguments };
         // SAFETY: it touches `count` cells of each region.
-        unsafe { launch.launch(config) }.map(drop).doing("launching a kernel")
+        unsafe { kernel.launch(stream, config, arguments) }
     }
 
-    pub fn tma_copy(&self, stream: &CudaStream, to: Region, from: Region) -> Result<()> {
+    pub fn tma_copy(&self, stream: &Stream, to: Region, from: Region) -> Result<()> {
         let kernel =
             self.tma_copy.as_ref().ok_or_else(|| Failure::software("this GPU has no TMA"))?;
         let bytes = to.part(0, from.bytes())?.bytes();
-        let mut config = grid(bytes.div_ceil(TMA_TILE_BYTES.into()), 1)?;
-        config.shared_mem_bytes = TMA_SHARED_BYTES;
+        let mut config = Grid::new(bytes.div_ceil(TMA_TILE_BYTES.into()), 1)?;
+        config.shared_bytes = TMA_SHARED_BYTES;
         // SAFETY: it touches `bytes` of each region, through one tile of shared memory.
         unsafe {
             launch!(stream, kernel, config, to.address(), from.address(), bytes, TMA_TILE_BYTES)
@@ -365,7 +356,7 @@ impl Kernels {
 
     pub fn chase(
         &self,
-        stream: &CudaStream,
+        stream: &Stream,
         ring: Region,
         chase: &Chase,
         start: u32,
@@ -388,17 +379,11 @@ impl Kernels {
         let kernel = if chase.by_tma { self.tma_chase.as_ref() } else { Some(&self.chase) };
         let kernel = kernel.ok_or_else(|| Failure::software("this GPU has no TMA"))?;
         // SAFETY: every index is masked into the ring, and the outputs were measured above.
-        unsafe { launch!(stream, kernel, grid(self.blocks_to_reach_every_sm(), 1)?, job) }
+        unsafe { launch!(stream, kernel, Grid::new(self.blocks_to_reach_every_sm(), 1)?, job) }
     }
 
     /// `times` takes two `u64` for each block.
-    pub fn put(
-        &self,
-        stream: &CudaStream,
-        slots: Region,
-        puts: &Puts,
-        times: Region,
-    ) -> Result<()> {
+    pub fn put(&self, stream: &Stream, slots: Region, puts: &Puts, times: Region) -> Result<()> {
         if puts.bytes != 8 && !puts.bytes.is_multiple_of(16) {
             return Err(Failure::software("a message does not fit its kernel"));
         }
@@ -406,14 +391,14 @@ impl Kernels {
             slots: slots.part(0, puts.messages().saturating_mul(puts.bytes.into()))?.address(),
             key: puts.key,
             first_byte: puts.first_byte,
-            nanoseconds: times.part(0, u64::from(puts.blocks) * 16)?.address(),
+            ticks: times.part(0, u64::from(puts.blocks) * 16)?.address(),
             message_bytes: puts.bytes,
             window: puts.window,
             windows: puts.windows,
             echo: puts.echo.into(),
         };
         // SAFETY: it writes a slot for each message, and two times for each block.
-        unsafe { launch!(stream, &self.put, grid(puts.blocks.into(), puts.threads)?, job) }
+        unsafe { launch!(stream, self.put, Grid::new(puts.blocks.into(), puts.threads)?, job) }
     }
 
     pub fn blocks_to_reach_every_sm(&self) -> u64 {
@@ -423,7 +408,7 @@ impl Kernels {
     /// `answers` takes a row for each of `blocks_to_reach_every_sm`.
     pub fn search(
         &self,
-        stream: &CudaStream,
+        stream: &Stream,
         table: Region,
         keys: Region,
         answers: Region,
@@ -435,8 +420,8 @@ impl Kernels {
         unsafe {
             launch!(
                 stream,
-                &self.search,
-                grid(blocks, 512)?,
+                self.search,
+                Grid::new(blocks, 512)?,
                 table.address(),
                 length,
                 keys.address(),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{fs, thread};
 
-use cudarc::driver::{CudaContext, CudaStream};
+use cudarc::driver::CudaContext;
 use rackqual_shared::wire::load::Conditions;
 use rackqual_shared::wire::peers::{Handle, Wiring};
 use rackqual_shared::wire::{Failure, GpuInfo, HostBuffer, Link, Placement};
@@ -13,16 +13,15 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::arena::{Arena, LARGE_PAGE_BYTES};
 use super::batch::Batcher;
-use super::communicator::CudaCommunicator;
-use super::error::Doing;
-use super::examiner::Examiner;
-use super::inventory;
+use super::communicator::Rank;
 use super::kernels::{Kernels, MAX_SM_IDS, RawTurn, TurnOutput};
-use super::memory::{Buffers, DeviceMemory, PinnedMemory, dma_buf, map_host_memory};
+use super::memory::{Buffers, DeviceMemory, PinnedMemory, Windows, map_host_memory};
 use super::stress::Stresser;
-use super::windows::{Windows, has_multicast};
 use crate::collective::nccl::Nccl;
 use crate::collective::{Found, Settings};
+use crate::cuda::examiner::Examiner;
+use crate::cuda::windows::has_multicast;
+use crate::driver::{Context, Doing, Stream};
 use crate::management::Management;
 use crate::sysfs::{self, Sysfs};
 use crate::units::{Exercise, Marks, UnitTest};
@@ -35,11 +34,11 @@ const MINIMAL_HOST_BYTES: u64 = 2 << 20;
 /// Below this, the slices that the buffer is timed in are too short to show a link's full rate.
 const LEAST_COPY_BYTES: u64 = 384 << 20;
 
-pub struct CudaGpu {
+pub struct InstalledGpu {
     info: GpuInfo,
-    context: Arc<CudaContext>,
+    context: Context,
     kernels: Kernels,
-    streams: Vec<Arc<CudaStream>>,
+    streams: Vec<Stream>,
     buffers: Buffers,
     batcher: Batcher,
     echo: PinnedMemory,
@@ -52,10 +51,10 @@ pub struct CudaGpu {
     opened: Instant,
 }
 
-impl CudaGpu {
+impl InstalledGpu {
     /// The thread and its host memory are placed on `numa_node`.
     pub fn open(
-        ordinal: usize,
+        ordinal: i32,
         info: GpuInfo,
         host_buffer: HostBuffer,
         numa_node: Option<u32>,
@@ -74,13 +73,13 @@ impl CudaGpu {
         let mapping = thread::Builder::new()
             .spawn(move || map_host_memory(host_bytes.next_multiple_of(4096), numa_node))
             .map_err(Failure::software)?;
-        let context = CudaContext::new(ordinal).doing("creating a context")?;
+        let context = Context::new(ordinal, &info)?;
         let kernels = Kernels::load(&context, &info)?;
         let map = mapping.join().map_err(|_| Failure::software("mapping host memory failed"))??;
         Ok(Self {
             info,
             kernels,
-            streams: vec![context.new_stream().doing("creating a stream")?],
+            streams: vec![Stream::new(&context).doing("creating a stream")?],
             buffers: Buffers {
                 host: PinnedMemory::new(&context, map)?,
                 device: Arena::default(),
@@ -99,9 +98,18 @@ impl CudaGpu {
         })
     }
 
+    fn cuda(&self) -> Result<Arc<CudaContext>> {
+        match &self.context {
+            Context::Cuda(context) => Ok(context.clone()),
+            Context::Hip(..) => {
+                Err(Failure::software("an AMD GPU shares memory only within its host"))
+            }
+        }
+    }
+
     fn need_streams(&mut self, count: usize) -> Result<()> {
         while self.streams.len() < count {
-            self.streams.push(self.context.new_stream().doing("creating a stream")?);
+            self.streams.push(Stream::new(&self.context).doing("creating a stream")?);
         }
         Ok(())
     }
@@ -140,7 +148,7 @@ pub fn run_on(cpus: &[usize]) {
     let _refused_if_empty = sched_setaffinity(None, &near);
 }
 
-impl Gpu for CudaGpu {
+impl Gpu for InstalledGpu {
     fn info(&self) -> &GpuInfo {
         &self.info
     }
@@ -163,7 +171,7 @@ impl Gpu for CudaGpu {
     }
 
     fn free_bytes(&self) -> Result<u64> {
-        let free = self.context.mem_get_info().doing("asking for free memory")?.0 as u64;
+        let free = self.context.free_bytes().doing("asking for free memory")?;
         Ok(free + self.buffers.device.idle_bytes())
     }
 
@@ -178,7 +186,7 @@ impl Gpu for CudaGpu {
         if let Some(peer) = self.buffers.peer.take() {
             // Freeing it makes the peer's context current.
             drop(peer);
-            self.context.record_err(self.context.bind_to_thread());
+            let _the_next_call_will_say = self.context.bind();
         }
     }
 
@@ -188,10 +196,13 @@ impl Gpu for CudaGpu {
             Some(stresser) => stresser,
             none => none.insert(Stresser::new(&self.context, &self.info, slice.key)?),
         };
-        stresser.run(slice, &self.buffers, &self.streams[..=slice.relays.len()])
+        stresser.run(slice, &self.kernels, &self.buffers, &self.streams[..=slice.relays.len()])
     }
 
     fn unit_tests(&mut self) -> Result<Vec<&'static UnitTest>> {
+        if !self.info.has_unit_tests() {
+            return Ok(Vec::new());
+        }
         let examiner = match &mut self.examiner {
             Some(examiner) => examiner,
             none => none.insert(Examiner::new(&self.context, &self.info)?),
@@ -224,7 +235,11 @@ impl Gpu for CudaGpu {
     }
 
     fn communicator(&mut self, settings: Settings) -> Found {
-        Ok(Box::new(CudaCommunicator::new(Nccl::load(settings)?, &self.context)))
+        Ok(Box::new(Rank::new(
+            Nccl::load(settings, self.info.is_amd())?,
+            &self.context,
+            &self.info,
+        )))
     }
 
     fn give_back_memory(&mut self) {
@@ -232,9 +247,8 @@ impl Gpu for CudaGpu {
     }
 
     fn allocate_on_peer(&mut self, uuid: &str, bytes: u64) -> Result<Option<Span>> {
-        let ordinal = inventory::ordinal_of(uuid)?.unsigned_abs() as usize;
-        self.buffers.peer = DeviceMemory::on_peer(&self.context, ordinal, bytes)?;
-        self.context.bind_to_thread().doing("reaching a peer GPU")?;
+        self.buffers.peer = DeviceMemory::on_peer(&self.context, uuid, bytes)?;
+        self.context.bind().doing("reaching a peer GPU")?;
         Ok(self.buffers.peer.is_some().then(|| Span::whole(Buffer::Peer, bytes)))
     }
 
@@ -244,7 +258,7 @@ impl Gpu for CudaGpu {
         self.streams[0].synchronize().doing("putting messages")?;
         let times: Vec<[u64; 2]> = times.read()?;
         let origin = times.iter().map(|[start, _]| *start).min().unwrap_or(0);
-        let seconds = |nanoseconds: u64| nanoseconds.saturating_sub(origin) as f64 / 1e9;
+        let seconds = |ticks: u64| self.kernels.seconds(ticks.saturating_sub(origin) as f64);
         Ok(times.iter().map(|&[start, end]| (seconds(start), seconds(end))).collect())
     }
 
@@ -304,7 +318,8 @@ impl Gpu for CudaGpu {
         // all turns.
         let total =
             |field: fn(&RawTurn) -> u64| turns.iter().map(|turn| field(turn) as f64).sum::<f64>();
-        let cycle_seconds = total(|turn| turn.nanoseconds) / 1e9 / total(|turn| turn.cycles);
+        let cycle_seconds =
+            self.kernels.seconds(total(|turn| turn.ticks)) / total(|turn| turn.cycles);
         let turn = |(raw, cycles): (&RawTurn, &[u32])| Turn {
             sm: (raw.claimed != 0).then_some(raw.sm),
             sum: raw.sum,
@@ -351,10 +366,10 @@ impl Gpu for CudaGpu {
     }
 }
 
-impl Sharing for CudaGpu {
+impl Sharing for InstalledGpu {
     fn wiring(&self) -> Wiring {
         Wiring {
-            multicast: has_multicast(&self.context),
+            multicast: self.cuda().is_ok_and(|context| has_multicast(&context)),
             ..Management::real().wiring(&self.info.pci_address)
         }
     }
@@ -363,30 +378,45 @@ impl Sharing for CudaGpu {
         // A dma-buf is made of whole pages, and only a buffer this large begins on one.
         let span = self.allocate(bytes.next_multiple_of(LARGE_PAGE_BYTES))?;
         let address = self.buffers.region(span)?.address();
-        let dma_buf = usize::try_from(span.bytes).ok().and_then(|bytes| dma_buf(address, bytes));
+        let dma_buf =
+            usize::try_from(span.bytes).ok().and_then(|it| self.context.dma_buf(address, it));
         Ok(Exposed { span, address, dma_buf })
     }
 
     fn share(&mut self, bytes: u64, across_hosts: bool) -> Result<(Span, Handle)> {
-        let (index, handle) = self.buffers.windows.share(&self.context, bytes, across_hosts)?;
+        let (index, handle) = match &self.context {
+            Context::Hip(hip, _) if !across_hosts => {
+                self.buffers.windows.hip.share(hip, &self.context, bytes)?
+            }
+            _ => {
+                let context = self.cuda()?;
+                self.buffers.windows.cuda.share(&context, bytes, across_hosts)?
+            }
+        };
         Ok((self.window(index), handle))
     }
 
     fn attach(&mut self, handle: &Handle) -> Result<Option<Span>> {
-        Ok(self.buffers.windows.attach(&self.context, handle)?.map(|index| self.window(index)))
+        let index = match &self.context {
+            Context::Hip(hip, _) => self.buffers.windows.hip.attach(hip, &self.context, handle)?,
+            Context::Cuda(context) => self.buffers.windows.cuda.attach(context, handle)?,
+        };
+        Ok(index.map(|index| self.window(index)))
     }
 
     fn create_group(&mut self, members: u32, across_hosts: bool) -> Result<Handle> {
-        self.buffers.windows.create_group(members, across_hosts)
+        self.buffers.windows.cuda.create_group(members, across_hosts)
     }
 
     fn join_group(&mut self, handle: &Handle) -> Result<()> {
+        let context = self.cuda()?;
         self.kernels.load_multicast(&self.context)?;
-        self.buffers.windows.join_group(&self.context, handle)
+        self.buffers.windows.cuda.join_group(&context, handle)
     }
 
     fn bind_group(&mut self) -> Result<Span> {
-        self.buffers.windows.bind_group(&self.context).map(|index| self.window(index))
+        let context = self.cuda()?;
+        self.buffers.windows.cuda.bind_group(&context).map(|index| self.window(index))
     }
 
     fn run_jointly(
