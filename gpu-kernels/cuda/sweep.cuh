@@ -3,7 +3,8 @@
 #include "pattern.cuh"
 
 constexpr u32 SWEEP_THREADS = 256;
-constexpr u32 SWEEP_CELLS = 4;
+// HIP allows 2^32 threads in a grid, and four cells each would not cover the largest memory.
+constexpr u32 SWEEP_CELLS = WARP / 8;
 
 enum Writes : u32 { WRITE_NONE, WRITE_ALL, WRITE_MARKED, WRITE_UNMARKED };
 

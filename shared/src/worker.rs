@@ -65,6 +65,10 @@ impl Worker {
         // the first would keep a doorbell's proxy from running beside its kernel.
         command.env_remove("CUDA_LAUNCH_BLOCKING").env_remove("CUDA_DEVICE_MAX_CONNECTIONS");
         command.env_remove("HIP_LAUNCH_BLOCKING").env_remove("AMD_SERIALIZE_KERNEL");
+        // RCCL refuses to start without it on older ROCm or firmware, and HIP reads it only once.
+        if std::env::var_os("HSA_NO_SCRATCH_RECLAIM").is_none() {
+            command.env("HSA_NO_SCRATCH_RECLAIM", "1");
+        }
         // In a group of its own, a worker does not see Ctrl-C: the parent decides how it stops.
         let child =
             command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;

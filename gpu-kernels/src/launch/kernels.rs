@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use rackqual_shared::wire::{Failure, GpuInfo};
 
 use super::memory::Region;
+use super::questions::Warp;
 use crate::driver::{Arguments, Context, Doing, Grid, Kernel, Module, Stream};
 use crate::pattern::{CELL_BYTES, Pattern, Shape};
 use crate::{Chase, Joint, Mismatch, Op, Puts, Result, Sweep, Writes, hip};
@@ -18,8 +19,9 @@ const SM_90: &str = include_str!("../../ptx/sm_90.ptx");
 const MULTICAST: &str = include_str!("../../ptx/multicast.ptx");
 
 const SWEEP_THREADS: u32 = 256;
-const SWEEP_TILE_BYTES: u64 = SWEEP_THREADS as u64 * 4 * CELL_BYTES;
 const COPY_THREADS: u32 = 256;
+/// HIP allows fewer than 2^32 threads in a grid.
+const MOST_COPY_BLOCKS: u64 = (u32::MAX / COPY_THREADS) as u64;
 /// Half a mebibyte of reads in flight covers a host link's latency, and more only lengthens queues.
 const HOST_READ_BLOCKS: u64 = 128;
 /// 192 KiB in flight each way: the middle of the plateau that PCIe 5 shows.
@@ -141,6 +143,7 @@ pub struct TurnOutput<'a> {
 pub struct Kernels {
     sm_count: u32,
     ticks_per_second: f64,
+    sweep_tile_bytes: u64,
     latch: Kernel,
     echo: Kernel,
     sweep: Kernel,
@@ -189,6 +192,9 @@ impl Kernels {
         Ok(Self {
             sm_count: gpu.sm_count,
             ticks_per_second,
+            sweep_tile_bytes: u64::from(SWEEP_THREADS)
+                * u64::from(Warp::of(gpu).lanes() / 8)
+                * CELL_BYTES,
             latch: find("latch")?,
             echo: find("echo")?,
             sweep: find("sweep")?,
@@ -304,7 +310,7 @@ impl Kernels {
             },
             descending: sweep.descending.into(),
         };
-        let config = Grid::new(cells.bytes().div_ceil(SWEEP_TILE_BYTES), SWEEP_THREADS)?;
+        let config = Grid::new(cells.bytes().div_ceil(self.sweep_tile_bytes), SWEEP_THREADS)?;
         // SAFETY: it touches `count` cells and one `RawMismatch`.
         unsafe { launch!(stream, self.sweep, config, job) }
     }
@@ -312,7 +318,7 @@ impl Kernels {
     pub fn copy(&self, stream: &Stream, to: Region, from: Region, from_host: bool) -> Result<()> {
         let count = to.part(0, from.bytes())?.bytes() / CELL_BYTES;
         let one_cell_each = count.div_ceil(COPY_THREADS.into());
-        let blocks = if from_host { one_cell_each.min(HOST_READ_BLOCKS) } else { one_cell_each };
+        let blocks = one_cell_each.min(if from_host { HOST_READ_BLOCKS } else { MOST_COPY_BLOCKS });
         let config = Grid::new(blocks, COPY_THREADS)?;
         // SAFETY: it touches `count` cells of each region.
         unsafe { launch!(stream, self.copy, config, to.address(), from.address(), count) }

@@ -71,6 +71,14 @@ fn what_every_gpu_shares_is_doubted_unless_the_driver_itself_reports_it() {
 }
 
 #[test]
+fn a_plans_limit_and_a_lone_gpus_one_bad_unit_are_not_doubted() {
+    let planned = on_mi300x("node.health", 2).set("expect.nvlinks=8").run();
+    assert_eq!(planned.blames(), ["nvlink-down@gpu0", "nvlink-down@gpu1"]);
+    let alone = on_mi300x("gpu.stress", 1).fault("wrong-under-load@gpu0").run();
+    assert!(alone.blames()[0].starts_with("wrong-answer@gpu0/sm"));
+}
+
+#[test]
 fn a_wrong_answer_names_its_compute_unit() {
     let run = on_mi300x("gpu.stress", 2).fault("wrong-under-load@gpu1").run();
     assert!(run.blames()[0].starts_with("wrong-answer@gpu1/sm"));

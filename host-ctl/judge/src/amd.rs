@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use rackqual_model::catalogue::{INVENTORY, Subject};
+use rackqual_model::catalogue::{INVENTORY, Role, Subject};
 use rackqual_model::codes::Code::{self, *};
 use rackqual_model::machine::{NODE, Vendor};
-use rackqual_model::results::{CheckResult, Finding, JudgedMetric, MetricStatus, Verdict};
+use rackqual_model::results::{CheckResult, Finding, JudgedMetric, Layer, MetricStatus, Verdict};
 use rackqual_shared::wire::GpuInfo;
 
 use crate::Judge;
@@ -63,7 +63,10 @@ pub fn doubt_what_all_share(judge: &Judge, results: &mut [CheckResult]) {
                 let was_tried = result.status == Some(Verdict::Fail) || !result.metrics.is_empty();
                 result.check == check.id && is_its && was_tried
             };
-            doubt(&mut Vec::from_iter(results.iter_mut().filter(took_part)), codes);
+            // A passive check has its overheating from the kernel's log.
+            let is_ours = |code: &Code| *code != Overheating || check.role != Role::Passive;
+            let codes = Vec::from_iter(codes.iter().copied().filter(is_ours));
+            doubt(&mut Vec::from_iter(results.iter_mut().filter(took_part)), &codes);
         }
     }
 }
@@ -85,8 +88,14 @@ fn doubt(alike: &mut [&mut CheckResult], codes: &[Code]) {
     } else {
         "the only one that was tested has"
     };
+    // The site chose its own limits, and a lone GPU's compute units are each other's siblings.
+    let is_alone = alike.len() == 1;
+    let stands =
+        |it: &Finding| it.layer == Some(Layer::Override) || is_alone && it.device.contains("/sm");
     for (result, _) in alike.iter_mut().zip(differs).filter(|(_, differs)| !differs) {
-        for finding in result.findings.iter_mut().filter(|it| shared.contains(&it.code)) {
+        for finding in
+            result.findings.iter_mut().filter(|it| shared.contains(&it.code) && !stands(it))
+        {
             let message = format!("{who} {}: {}", finding.code.name(), finding.message);
             *finding = Finding::new(AmdDoubted, &finding.device, message);
         }

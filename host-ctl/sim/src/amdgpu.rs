@@ -221,8 +221,11 @@ impl SimulatedNode {
             .join("\n"),
         )?;
         write("caches/0/properties", &format!("level 3\nsize {}", board.l2_mib << 10))?;
-        let peers = (0..board.places.len()).filter(|&other| self.is_joined(gpu, other));
-        let links = [(2, 0, 20)].into_iter().chain(peers.map(|other| (11, CPU_NODES + other, 15)));
+        let peers =
+            (0..board.places.len()).filter(|&other| other != gpu && !self.has(other, GpuUnlisted));
+        let link =
+            |other| (11, CPU_NODES + other, if self.is_joined(gpu, other) { 15 } else { 30 });
+        let links = [(2, 0, 20)].into_iter().chain(peers.map(link));
         for (index, (kind, to, weight)) in links.enumerate() {
             let text = format!("type {kind}\nnode_to {to}\nweight {weight}\nmax_bandwidth 64000");
             write(&format!("io_links/{index}/properties"), &text)?;

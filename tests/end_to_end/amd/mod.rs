@@ -44,6 +44,9 @@ fn a_dead_gpu_and_a_hidden_one_are_told_apart_and_their_siblings_are_not_blamed(
     assert!(action(&dead, "gpu-unlisted").contains("amdgpu"));
     let hidden = passive(&Site::new(), "--fault gpu-hidden@gpu2").report("pass");
     assert_eq!(hidden.blames(), [NOTICE, "gpu-hidden@node"]);
+    let cut =
+        passive(&Site::new(), "--fault gpu-hidden@gpu0 --fault nvlink-down@gpu3").report("fail");
+    assert!(cut.blames().contains(&"nvlink-down@gpu3".into()));
 }
 
 #[test]

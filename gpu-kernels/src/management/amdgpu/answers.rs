@@ -4,8 +4,8 @@ use std::sync::PoisonError;
 
 use nvml_wrapper_sys::bindings as sys;
 use rackqual_shared::linux::sysfs::read;
-use rackqual_shared::wire::GpuInfo;
 use rackqual_shared::wire::load::Vitals;
+use rackqual_shared::wire::{GpuInfo, Link};
 
 use super::ras::{Ras, bad_pages};
 use super::sensors::{Hwmon, reasons_between, reasons_now};
@@ -66,7 +66,8 @@ impl<'a> Card<'a> {
     }
 
     fn links(self) -> Option<Vec<Option<&'a str>>> {
-        Some(self.driver.topology()?.links_of(self.node()?))
+        let neighbours = self.driver.topology()?.neighbours_of(self.node()?);
+        Some(neighbours.into_iter().flat_map(|(far, count)| vec![far; count]).collect())
     }
 
     fn answer(self, function: Function) -> Option<Answer> {
@@ -75,8 +76,13 @@ impl<'a> Card<'a> {
             |it: &[u64]| Some(Answer::Numbers(it.into())),
             |file| self.text(file).map(Answer::Text),
         );
-        let best_link =
-            || self.ports().map(|[_, outer, slot]| outer.best_link.shared_with(slot.best_link));
+        let best_link = || match self.ports() {
+            Some([_, outer, slot]) => Some(outer.best_link.shared_with(slot.best_link)),
+            // A guest cannot see the slot, but from the MI300 on every board has the same.
+            None => {
+                (self.gfx_version() > GpuInfo::GFX90A).then_some(Link { generation: 5, width: 16 })
+            }
+        };
         let number = match function {
             HandleByPciBusId => return list(&[]),
             Name => {

@@ -19,7 +19,6 @@ use rackqual_shared::wire::bus::Access;
 use rackqual_shared::wire::{GpuInfo, Link, Port, Sign};
 
 use self::metrics::{Metrics, Residency};
-use self::ras::Ras;
 use self::topology::{Node, Topology};
 use super::links::Numbers;
 
@@ -183,12 +182,14 @@ impl<'a> Card<'a> {
     /// Adds those that NVML has no word for.
     pub fn complete(self, mut numbers: Numbers) -> Numbers {
         let Metrics { xgmi_links_up, residency, .. } = self.metrics();
-        // The topology shows the links that came up at boot, and the firmware those that are up now.
+        // The topology shows the neighbours at boot, and the firmware the links that are up now. An MI250's
+        // dies have as many neighbours as each other, but not as many links.
+        let neighbours = self.driver.topology().zip(self.node());
+        let at_boot = neighbours.map(|(topology, node)| topology.neighbours_of(node).len() as u64);
         for (_, count) in numbers.iter_mut().filter(|(name, _)| *name == "nvlinks_up") {
-            *count = count.map(|at_boot| at_boot.min(xgmi_links_up.unwrap_or(at_boot)));
+            *count = count.and(at_boot).map(|it| it.min(xgmi_links_up.unwrap_or(it)));
         }
         numbers.extend([
-            ("ecc_deferred", Ras::read(&self.folder()).errors.map(|it| it.deferred)),
             ("bad_pages", ras::bad_pages(&self.folder(), 'R')),
             ("held_by_heat", residency.map(|it| it.by_heat)),
             ("held_by_board", residency.map(|it| it.by_board)),

@@ -9,10 +9,9 @@ const XGMI: &str = "xgmi_wafl";
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
+    /// With the deferred ones, which is how an MI300 counts a word that is lost and not yet read.
     pub uncorrected: u64,
     pub corrected: u64,
-    /// Not corrected, and not yet read by any program.
-    pub deferred: u64,
 }
 
 /// `xgmi_error` is left alone, since reading it clears it and writes to the kernel's log.
@@ -28,11 +27,8 @@ pub struct Ras {
 fn counts(text: &str) -> Option<Counts> {
     let count =
         |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok());
-    Some(Counts {
-        uncorrected: count("ue:")?,
-        corrected: count("ce:")?,
-        deferred: count("de:").unwrap_or(0),
-    })
+    let (uncorrected, deferred): (u64, u64) = (count("ue:")?, count("de:").unwrap_or(0));
+    Some(Counts { uncorrected: uncorrected.saturating_add(deferred), corrected: count("ce:")? })
 }
 
 impl Ras {
@@ -52,7 +48,6 @@ impl Ras {
                 all.corrected = all.corrected.saturating_add(own.corrected);
             }
             all.uncorrected = all.uncorrected.saturating_add(own.uncorrected);
-            all.deferred = all.deferred.saturating_add(own.deferred);
             has_memory |= block == MEMORY;
             blocks.push(block);
         }
@@ -68,4 +63,14 @@ impl Ras {
 pub fn bad_pages(card: &Path, mark: char) -> Option<u64> {
     let pages = read(&card.join("ras/gpu_vram_bad_pages"))?;
     Some(pages.lines().filter(|page| page.ends_with(mark)).count() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_deferred_error_is_uncorrected_and_a_reset_gives_no_count() {
+        let counts = super::counts("ue: 1\nce: 7\nde: 2").unwrap();
+        assert_eq!((counts.uncorrected, counts.corrected), (3, 7));
+        assert!(super::counts("Query currently inaccessible").is_none());
+    }
 }

@@ -77,25 +77,23 @@ impl Topology {
         self.nodes.values().filter(move |node| node.address == address)
     }
 
-    /// For each xGMI link, the address of the card at its far end. That is `None` if it is hidden.
-    pub fn links_of(&self, node: &Node) -> Vec<Option<&str>> {
+    /// Each card that xGMI joins to this one, with how many links do. A hidden card's address is `None`.
+    pub fn neighbours_of(&self, node: &Node) -> Vec<(Option<&str>, usize)> {
         let is_mi200 = node.get("gfx_target_version") == Some(GpuInfo::GFX90A.into());
-        let mut ends = Vec::new();
+        // Every GPU of the board is listed, and only its weight tells a neighbour. A partition's does not.
+        let is_whole = self.partitions_of(&node.address).count() == 1;
+        let mut all: Vec<(Option<&str>, usize)> = Vec::new();
         for link in children(&node.folder.join("io_links")).iter().filter_map(|it| properties(it)) {
             let get = |name: &str| link.get(name).copied().unwrap_or(0);
             let far = self.nodes.get(&get("node_to")).map(|far| far.address.as_str());
-            let is_new = far.is_none() || far != Some(&node.address) && !ends.contains(&far);
-            // Later boards join every pair by one link, and weigh a partition's links as longer.
-            let count = match is_mi200 {
-                true if get("weight") == ONE_HOP => (get("max_bandwidth") / MI200_LINK).clamp(1, 8),
-                true => 0,
-                false => 1,
-            };
-            if get("type") == XGMI && is_new {
-                ends.extend((0..count).map(|_| far));
+            let is_new =
+                far.is_none() || far != Some(&node.address) && all.iter().all(|it| it.0 != far);
+            if get("type") == XGMI && is_new && (!is_whole || get("weight") == ONE_HOP) {
+                let count = if is_mi200 { get("max_bandwidth") / MI200_LINK } else { 1 };
+                all.push((far, count.clamp(1, 8) as usize));
             }
         }
-        ends
+        all
     }
 
     /// Those that have a queue on the card. Every HIP process has files for all cards, so those say nothing.

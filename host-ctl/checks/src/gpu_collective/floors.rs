@@ -3,7 +3,6 @@
 use rackqual_judge::Judge;
 use rackqual_judge::limits::{Basis, Bound};
 use rackqual_model::fabric::collective::Operation;
-use rackqual_model::machine::accepted::Accepted;
 use rackqual_model::machine::{Path, Via};
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::units::Unit;
@@ -74,15 +73,14 @@ impl Links {
         let peaks: Option<Vec<f64>> = paths.iter().map(|path| path.peak).collect();
         let is_nvlink = paths.iter().all(|path| path.nvlinks > 0);
         // Where every pair has a link of its own, each GPU sends on as many as it has partners.
-        let of_a_mesh =
-            gpus.first().filter(|_| is_nvlink).and_then(|it| Accepted::of(it.gpu()?)?.all_reduce);
+        let of_a_mesh = gpus.first().filter(|_| is_nvlink).and_then(|it| it.share_of_a_mesh());
         let rings = of_a_mesh.map_or(1.0, |_| (gpus.len() - 1) as f64);
         let peak = peaks.and_then(|all| all.into_iter().reduce(f64::min)).map(|peak| peak * rings);
         Self {
             via: paths.iter().map(|path| path.via).max().unwrap_or(Via::Unknown),
             is_nvlink,
             peak: peak.filter(|&peak| peak > 0.0),
-            scale: of_a_mesh.map_or(1.0, |share| share * Accepted::OF_UNLIKE_WORK / OF_A_BOARD[0]),
+            scale: of_a_mesh.map_or(1.0, |share| share / OF_A_BOARD[0]),
         }
     }
 

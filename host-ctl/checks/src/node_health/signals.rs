@@ -3,7 +3,6 @@
 use rackqual_model::catalogue::Subject;
 use rackqual_model::codes::Code;
 use rackqual_model::journal::Track;
-use rackqual_model::kernel_log::codes::AMDGPU_WARNING;
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::units::Unit;
 
@@ -11,8 +10,7 @@ use super::links::C2C_ERRORS;
 use super::rules::PAGES_RETIRED;
 
 /// Only some GPUs have these, so nothing is said of their absence unless a plan limits them.
-pub const OF_SOME_GPUS: [&str; 9] = [
-    "ecc_deferred_errors",
+pub const OF_SOME_GPUS: [&str; 8] = [
     "bad_pages",
     "held_by_heat",
     "held_by_board",
@@ -78,8 +76,6 @@ signals! {
         "New errors that ECC could not correct";
     "ecc_corrected_errors" Gpu Rise ["ecc_corrected"] Events, Rule::Unjudged,
         "New errors that ECC corrected";
-    "ecc_deferred_errors" Gpu Rise ["ecc_deferred"] Events, Rule::NoRise(AMDGPU_WARNING),
-        "New errors that ECC could not correct, in memory that no program has read";
     "bad_pages" Gpu Highest ["bad_pages"] Events, Rule::Unjudged,
         "Pages ever taken out of use, where the driver has its own limit on them";
     "held_by_heat" Gpu Rise ["held_by_heat"] Events, Rule::NoRise(Code::ClocksHeld),

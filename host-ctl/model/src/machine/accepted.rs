@@ -2,7 +2,9 @@
 
 use rackqual_shared::wire::GpuInfo;
 
+use super::Part;
 use super::healthy::MMA_BF16_RATE;
+use crate::journal::History;
 
 /// In bytes or operations a second. `None` where AMD gives no figure.
 #[derive(Clone, Copy)]
@@ -13,7 +15,7 @@ pub struct Accepted {
     /// A pair's copy one way, and each of its copies both ways at once, as shares of their link's rate.
     pair: [f64; 2],
     /// All-reduce on a board that joins every pair, as a share of the rate of one GPU's links together.
-    pub all_reduce: Option<f64>,
+    all_reduce: Option<f64>,
 }
 
 const MI300X: Accepted = Accepted {
@@ -56,9 +58,21 @@ impl Accepted {
             _ => None,
         }
     }
+}
 
-    /// Of the link's rate, for a metric of copies between two GPUs.
-    pub fn share_of_a_link(self, metric: &str) -> f64 {
-        self.pair[usize::from(metric.contains("bidirectional"))]
+impl History {
+    /// The least share of its links' rate that a copy between two GPUs should have, if their vendor gives one.
+    pub fn accepted_share_of_a_link(&self, metric: &str) -> Option<f64> {
+        Some(
+            Accepted::of(&self.gpus.first()?.info)?.pair
+                [usize::from(metric.contains("bidirectional"))],
+        )
+    }
+}
+
+impl Part<'_> {
+    /// If its board joins every pair: the least share of all its links' rate that all-reduce should have.
+    pub fn share_of_a_mesh(&self) -> Option<f64> {
+        Some(Accepted::of(self.gpu()?)?.all_reduce? * Accepted::OF_UNLIKE_WORK)
     }
 }

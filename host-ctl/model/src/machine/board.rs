@@ -1,7 +1,7 @@
 //! What a whole baseboard, tray or bridge has: its GPUs, and each one's NVLinks.
 
 use rackqual_shared::wire::GpuInfo;
-use rackqual_shared::wire::bus::{Access, Bus};
+use rackqual_shared::wire::bus::{Access, Bus, BusGpu};
 
 use super::healthy::{comes_on_boards, whole_nvlinks};
 use crate::journal::History;
@@ -40,17 +40,14 @@ pub fn gpus_missing(bus: &Bus, usable: &[&GpuInfo]) -> Option<String> {
 
 impl History {
     /// Whether MIG explains why only `up` are up. It turns off a GPU's NVLinks, and so also those that
-    /// other GPUs have straight to it. So does a dead GPU in a mesh.
+    /// other GPUs have straight to it. On AMD's boards only a dead GPU does that.
     pub fn has_nvlinks_turned_off(&self, gpu: &GpuInfo, up: u32) -> bool {
         let all = &self.bus.gpus;
-        let sliced = all
-            .iter()
-            .filter(|it| {
-                it.setup.has_mig_on
-                    || it.access == Access::Hidden
-                    || it.access == Access::Unlisted && gpu.is_amd()
-            })
-            .count();
+        let takes_links = |it: &&BusGpu| match gpu.is_amd() {
+            true => it.access == Access::Unlisted,
+            false => it.setup.has_mig_on || it.access == Access::Hidden,
+        };
+        let sliced = all.iter().filter(takes_links).count();
         let (others, whole) =
             (all.len().saturating_sub(1), whole_nvlinks(gpu, up).unwrap_or(0) as usize);
         // A bridge has one far end, and a board without switches has the same to each other GPU.

@@ -4,7 +4,7 @@ use rackqual_shared::wire::bus::{Bus, ComputeMode, Setup};
 use rackqual_shared::wire::peers::Wiring;
 use rackqual_shared::wire::{Dpa, GpuInfo, Link, Port};
 
-use super::healthy::whole_c2c_links;
+use super::healthy::{has_uneven_links, whole_c2c_links};
 use super::{
     Cable, Capability, Edge, Expected, Identity, Links, Machine, Medium, NODE, Part, Pcie, Vendor,
 };
@@ -188,6 +188,7 @@ impl<'a> Machine<'a> {
         let others = self.parts.iter().zip(wirings).filter(|(gpu, _)| gpu.name != own.name);
         let alike = others.filter(|(gpu, _)| gpu.is_under_test && gpu.is_like(own));
         let best = alike.filter_map(|(_, it)| Some(it.as_ref()?.links_up())).max();
+        let best = best.filter(|_| !own.gpu().is_some_and(has_uneven_links));
         let whole = history
             .whole_nvlinks(own.gpu().filter(|it| !history.has_nvlinks_turned_off(it, up))?, up);
         let layer = if whole > best { Layer::Derived } else { Layer::Peers };

@@ -125,3 +125,8 @@ pub fn tensor_work_per_cycle(gpu: &GpuInfo, by_wgmma: bool) -> f64 {
         _ => 512.0,
     }
 }
+
+/// Its dies have six links or seven, and most pairs reach each other through a third.
+pub(super) fn has_uneven_links(gpu: &GpuInfo) -> bool {
+    gpu.model == "AMD Instinct MI250"
+}

@@ -75,6 +75,9 @@ impl<'a> Machine<'a> {
         if let Some(&(_, links)) = own.to_gpus.iter().find(|(address, _)| address == far_end) {
             return Some(Path::of_links(Via::Nvlink, links, own));
         }
+        if b.gpu().is_some_and(super::healthy::has_uneven_links) {
+            return Some(Path { peak: own.bytes_per_second, ..Path::UNKNOWN });
+        }
         let fewer = std::cmp::min_by_key(own, theirs, |wiring| wiring.to_switch);
         Some(Path::to_switch(fewer).unwrap_or_else(|| self.pcie_path(a, b)))
     }

@@ -51,7 +51,7 @@ const AMD_ACTIONS: [(&str, &str); 23] = [
     ),
     (
         "hang device-fault collective-hang",
-        "Look for amdgpu lines in the kernel log, reset the GPU with amd-smi reset --gpureset and run again; replace it if it recurs.",
+        "Look for amdgpu lines in the kernel log. Drain the node, since amd-smi reset --gpureset resets every GPU of a board, reset it and run again; replace it if it recurs.",
     ),
     (
         "worker-died",
@@ -80,7 +80,7 @@ const AMD_ACTIONS: [(&str, &str); 23] = [
     ),
     (
         "mig-on",
-        "Make it whole with amd-smi set --compute-partition SPX. To read only its health, use the passive profile and set limits.mig_on to off.",
+        "Make it whole with amd-smi set --gpu all --compute-partition SPX. To read only its health, use the passive profile and set limits.mig_on to off.",
     ),
     ("gpu-in-use", "End the processes that amd-smi process lists and run again, or give --force."),
     ("sms-unreached", "Unset HSA_CU_MASK and ROC_GLOBAL_CU_MASK, and run again."),
@@ -110,15 +110,15 @@ const AMD_ACTIONS: [(&str, &str); 23] = [
     ),
     (
         "slow-compute",
-        "Read amd-smi metric --clock --throttle, and reset the GPU; if it stays slow, it is an RMA candidate.",
+        "Read its clocks, power and temperature with amd-smi metric, and restart the node; if it stays slow, it is an RMA candidate.",
     ),
     (
         "clock-low latency-high",
-        "Read its clocks with amd-smi metric --clock, and undo any lock with amd-smi set --perf-level AUTO.",
+        "Read its clocks with amd-smi metric --clock, and undo any lock with amd-smi set --gpu all --perf-level AUTO.",
     ),
     (
         "power-limit-low",
-        "None, if that is the site's choice; otherwise restore it with amd-smi set --power-cap.",
+        "None, if that is the site's choice; otherwise restore it with amd-smi set.",
     ),
 ];
 

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use rackqual_judge::limits::{self, Basis, Bound};
 use rackqual_model::journal::History;
-use rackqual_model::machine::accepted::Accepted;
 use rackqual_model::machine::{Path, Via};
 use rackqual_model::metric::{Metric, Rule};
 
@@ -97,9 +96,8 @@ impl Table {
 
     pub fn set_limits(&mut self, history: &History, bad_partners: usize) {
         if let Rule::Path { floor } = self.metric.rule {
-            let accepted = history.gpus.first().and_then(|gpu| Accepted::of(&gpu.info));
             self.compare_with_peaks(
-                accepted.map_or(floor, |it| it.share_of_a_link(&self.metric.name)),
+                history.accepted_share_of_a_link(&self.metric.name).unwrap_or(floor),
             );
             self.compare_like_paths();
             let is_ours = history.header.imported.is_none();
