@@ -34,6 +34,10 @@ fn the_plan_of_a_good_node_passes_its_like_and_names_no_serial() {
         assert!(!plan.contains(serial) && !plan.contains("GPU-"), "{plan}");
         // Only load can show a link's generation.
         let report = under_the_plan(&site, &flag, "pass");
+        if platform.starts_with('g') {
+            assert_eq!(report.blames(), [""; 0], "{platform} has C2C, and no pin on its link");
+            continue;
+        }
         assert_eq!(report.blames(), ["unchecked@node"], "{platform}");
         assert!(!report.message("unchecked").contains("build"), "{platform}");
     }

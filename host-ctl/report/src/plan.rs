@@ -89,7 +89,8 @@ fn expectations(judge: &Judge, results: &[CheckResult]) -> String {
                 .map(|gpu| value(gpu).filter(|_| !gpu.setup.has_mig_on)),
         )
     };
-    let link = |gpu: &Part| machine.pcie(gpu.name)?.expected();
+    // Beside C2C, the PCIe link is narrow by design and carries no copies.
+    let link = |gpu: &Part| machine.pcie(gpu.name).filter(|_| gpu.setup.c2c.is_none())?.expected();
     let nvlinks = |gpu: &Part| {
         figure(gpu, "nvlinks_up").or_else(|| Some(machine.nvlinks(gpu.name)?.0.seen.to_string()))
     };
