@@ -197,7 +197,10 @@ fn margin(case: Case) -> String {
 
 fn runs_hot(case: Case) -> Option<Finding> {
     let hottest = |case| Some(f64::from(timeline(case)?.hottest?));
-    let (own, peers) = (hottest(case)?, case.peers().filter_map(hottest).collect::<Vec<_>>());
+    // A GPU whose load was cut short never warmed up.
+    let was_loaded = |peer: &Case| peer.jobs().all(|it| it.has_not_failed() && !it.saw_a_fault());
+    let peers = Vec::from_iter(case.peers().filter(was_loaded).filter_map(hottest));
+    let own = hottest(case)?;
     let median = (peers.len() >= 2).then(|| Sorted::new(peers))??.median();
     let message = format!("it reached {own:.0} °C, and its peers {median:.0} °C");
     (own > median + MOST_DEGREES_OVER_PEERS)
