@@ -113,7 +113,9 @@ pub fn execute(source: Source) -> Result<u8> {
 }
 
 fn kernel_log(arguments: &Arguments) -> Result<u8> {
-    let terms = Plan::new(&[Setting::new("profile", "passive", "import")], false)?.terms;
+    let mut terms = Plan::new(&[Setting::new("profile", "passive", "import")], false)?.terms;
+    // The other passive checks read what no log holds.
+    terms.checks = vec![rackqual_checks::node_health::ID.into()];
     let source = arguments.file.display().to_string();
     let saved = saved::read(open(&arguments.file)?, &source, arguments.node.as_deref())?;
     if let Some((host, node)) = saved.host.as_ref().zip(arguments.node.as_ref())
