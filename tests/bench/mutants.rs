@@ -72,6 +72,7 @@ fn failures(gpu: &mut dyn Gpu, host: &Host, test: &UnitTest, seed: u64) -> Resul
     let platform = Platform {
         node: Box::new(CudaNode::default()),
         dram: rackqual_dram::Machine::real("/"),
+        host: std::sync::Arc::new(rackqual_host::Linux { root: "/".into() }),
         verbs: Box::new(rackqual_rdma::Ibverbs),
         only_measures: true,
         may_run_commands: false,

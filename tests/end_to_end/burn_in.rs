@@ -58,7 +58,7 @@ fn parts_are_loaded_alone_and_then_together_in_a_stagger() {
     };
     assert_eq!(
         phases.map(members).collect::<Vec<_>>(),
-        ["gpu0 gpu1", "gpu0 gpu1", "gpu0 gpu1", "dpu0", "nic0", "gpu0 gpu1 dpu0 nic0"]
+        ["gpu0 gpu1", "gpu0 gpu1", "gpu0 gpu1", "dpu0", "nic0", "gpu0 gpu1 dpu0 nic0 node"]
     );
     let delays: Vec<f64> = events
         .iter()
@@ -178,15 +178,24 @@ fn any_run_goes_on_from_wherever_its_journal_was_cut() {
     const FLAGS: &str = "--simulate --format json --profile quick --gpu 0,1 --seed 1 --resume";
     let site = Site::new();
     site.run(FLAGS).report("pass");
-    let (whole, jobs) = (site.journal(), site.journal().matches(r#""event":"finish""#).count());
+    // Readings are taken afresh.
+    let finished_work = || {
+        let events = site.events();
+        let is_work = |start: &&serde_json::Value| {
+            start["event"] == "start" && !start["job"]["work"].to_string().starts_with(r#"{"read_"#)
+        };
+        let work = Vec::from_iter(events.iter().filter(is_work).map(|start| &start["id"]));
+        events.iter().filter(|it| it["event"] == "finish" && work.contains(&&it["id"])).count()
+    };
+    let (whole, jobs) = (site.journal(), finished_work());
     for length in (whole.find('\n').unwrap()..whole.len() - 2).step_by(whole.len() / 8) {
         let report = site.write("out/n1.jsonl", &whole[..length]).run(FLAGS).report("pass");
         assert_eq!(
             report.results().filter(|result| result["check"] != "node.inventory").count(),
-            2 * 11 + 8 * 2 + 7
+            SIMULATED_RESULTS - 6 * 12
         );
         // Only the DPU's counters, and the other end of some traffic, may be done twice.
-        assert!(site.journal().matches(r#""event":"finish""#).count() <= jobs + 3);
+        assert!(finished_work() <= jobs + 3);
     }
 }
 

@@ -100,7 +100,7 @@ fn the_passive_profile_starts_no_job_on_a_device_and_is_content_beside_others() 
         ["ecc-uncorrectable@gpu1", "link-narrow@gpu3", "off-bus@gpu0", "remap-pending@gpu2"]
     );
     simulate(&format!("--profile passive --fault {faults} --gpu 5")).report("pass");
-    simulate("--profile passive --check gpu.hbm").assert_refused("only nic.health, node.health");
+    simulate("--profile passive --check gpu.hbm").assert_refused("only nic.health, host.memory, ");
 }
 
 /// Gives gpu0's readings, or the node's, these numbers: at first, and at the end.

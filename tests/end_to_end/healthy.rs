@@ -53,8 +53,15 @@ fn the_text_report_ends_with_a_verdict_marked_as_simulated() {
 #[test]
 fn a_seed_repeats_a_run_and_another_changes_it() {
     let results = |seed| {
-        simulate(&format!("--profile quick --check gpu.* --gpu 2 --seed {seed}")).report("pass").0["results"]
-            .take()
+        let flags = format!("--profile quick --check gpu.* --gpu 2 --seed {seed}");
+        let mut results = simulate(&flags).report("pass").0["results"].take();
+        // Only the dates of a load's samples differ.
+        let timelines =
+            results.as_array_mut().unwrap().iter_mut().filter_map(|it| it.get_mut("timeline"));
+        for point in timelines.flat_map(|timeline| timeline.as_array_mut().unwrap()) {
+            point["time"].take();
+        }
+        results
     };
     assert_eq!(results(1), results(1));
     assert_ne!(results(1), results(2));

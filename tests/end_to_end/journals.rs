@@ -106,3 +106,10 @@ fn text_from_a_device_cannot_drive_the_terminal() {
     let shown = Site::new().write("n1.jsonl", journal).call("report n1.jsonl").stdout;
     assert!(shown.contains(r"\u{1b}[2J\nPASS") && !shown.contains('\x1b'), "{shown}");
 }
+
+#[test]
+fn a_stored_journal_of_the_unit_tests_opens_whole() {
+    let report = report_on(fixture("journal-v1-units.jsonl")).report("fail");
+    assert_eq!(report.blames(), ["answer-doubted@gpu0", "wrong-answer@gpu1/sm27"]);
+    assert_eq!(report.result("gpu.units", "gpu1")["coverage"]["covered"][0], "fp32");
+}

@@ -8,7 +8,7 @@ fn with_fault(kind: &str, verdict: &str) -> Report {
     let report =
         simulate(&format!("--profile quick --gpu 0 --seed 17 --fault {kind}@dpu0")).report(verdict);
     let on_gpu = report.results().filter(|result| result["device"] == "gpu0");
-    assert_eq!(on_gpu.filter(|result| result["status"] == "pass").count(), 8);
+    assert_eq!(on_gpu.filter(|result| result["status"] == "pass").count(), 9);
     report
 }
 

@@ -122,12 +122,12 @@ fn metrics() -> Vec<Metric> {
     let reached = "The least share of the SMs' schedulers that any test ran on";
     [
         metric("unit_tests_run", Unit::Count, Rule::Unjudged, "Unit tests that were run"),
-        metric(
+        if_available(metric(
             "unit_tests_seconds",
             Unit::Seconds,
             Rule::Unjudged,
             "Their time, with loading them",
-        ),
+        )),
         metric("unit_schedulers_reached", Unit::Ratio, coverage, reached),
     ]
     .into_iter()

@@ -40,7 +40,9 @@ pub fn run(bench: &mut Bench, Units { selection, passes }: &Units) -> Result<()>
     })?;
     bench.observe(COVERED.with(tests.iter().map(|test| test.name.into()).collect()))?;
     bench.report_value("unit_tests_run", tests.len() as f64)?;
-    bench.report_value("unit_tests_seconds", bench.gpu.clock() - start)?;
+    // A simulated GPU takes no time over them.
+    let seconds = Some(bench.gpu.clock() - start).filter(|&seconds| seconds > 0.0);
+    seconds.map_or(Ok(()), |seconds| bench.report_value("unit_tests_seconds", seconds))?;
     reached.map_or(Ok(()), |share| bench.report_value("unit_schedulers_reached", share))
 }
 

@@ -78,7 +78,10 @@ fn health_is_read_around_everything_and_the_host_waits_for_the_gpus_to_open() {
     let plan = plan("gpu.hbm, host.memory, node.health");
     let reading = ["0 read_dimms@host", "0 read_gpu@host", "0 read_gpu@host", "0 read_node@host"];
     let work = ["0 hbm@gpu0", "0 hbm@gpu1", "0 host_memory@host"];
-    assert_eq!(play(&plan, &mut journal(&plan), &[2.0]), [&reading[..], &work, &reading].concat());
+    let mut tasks = play(&plan, &mut journal(&plan), &[2.0]);
+    // The last readings are taken side by side, by two workers.
+    tasks[reading.len() + work.len()..].sort();
+    assert_eq!(tasks, [&reading[..], &work, &reading].concat());
 }
 
 #[test]
