@@ -40,7 +40,7 @@ fn a_model_with_no_measured_figure_has_a_loose_floor_and_a_warning_above_it() {
     let with_sms =
         |sms: &'static str| move |journal: &str| other(journal).replace("\"sm_count\":132", sms);
     assert_eq!(
-        rejudged(&site, with_sms("\"sm_count\":290")).report("pass").blames(),
+        rejudged(&site, with_sms("\"sm_count\":265")).report("pass").blames(),
         ["near-floor@gpu0"]
     );
     assert_eq!(
