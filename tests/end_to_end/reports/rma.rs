@@ -52,3 +52,12 @@ fn it_tells_of_a_failure_that_only_the_fleet_shows() {
         "{ticket}"
     );
 }
+
+#[test]
+fn it_names_a_journal_that_it_could_not_pack() {
+    let site = runs_of_n1(&["--profile passive --fault remap-failed@gpu0", "--profile passive"]);
+    let newest = fs::read_to_string(site.path("fleet/2/n1.jsonl")).unwrap();
+    site.write("fleet/2/n1.jsonl", newest.replacen("\"event\":\"start\"", "?", 1));
+    let ticket = site.call("bundle fleet n1").stdout;
+    assert!(ticket.contains("Left out of the archive: fleet/2/n1.jsonl:"), "{ticket}");
+}

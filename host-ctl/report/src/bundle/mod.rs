@@ -129,11 +129,12 @@ impl Bundle {
             }
         }
         // A damaged journal is among what stands, and the others are still evidence.
-        if let Some(error) = errors.pop().filter(|_| runs.is_empty()) {
+        if let Some(error) = errors.pop_if(|_| runs.is_empty()) {
             return Err(error);
         }
         let mut lines =
             story.lines(|path| runs.iter().position(|run| run.journal == path).map(folder));
+        lines.extend(errors.iter().map(|error| format!("  Left out of the archive: {error:#}")));
         // A run that passed is in the archive, and would only lengthen the ticket.
         for (place, run) in runs.iter().enumerate().filter(|(at, run)| *at == 0 || !run.has_passed)
         {
