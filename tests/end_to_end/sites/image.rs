@@ -30,5 +30,7 @@ fn the_image_tests_a_simulated_node_and_keeps_watch_on_a_volume() {
     assert_eq!([run(&watch).status, run(&watch).status], [Some(0), Some(1)]);
     // rackqual looks for these only when it needs them, so no run here would miss them.
     assert_has(&run("ldconfig --print-cache").stdout, "libibverbs.so.1");
-    assert_eq!(run("ethtool --version").status, Some(0));
+    for tool in ["ethtool", "ipmi-sensors", "ipmi-sel", "bmc-device"] {
+        assert_eq!(run(&format!("{tool} --version")).status, Some(0), "{tool}");
+    }
 }

@@ -250,4 +250,17 @@ fn a_real_scheduler_places_a_job_on_every_node_with_all_the_gpus_that_it_has() {
     );
     let watchers = cluster.pods("app.kubernetes.io/component=passive", 5);
     assert!(watchers.iter().all(|pod| pod["spec"]["nodeName"].is_string()));
+
+    // The device plugin counts a GPU that it has found unhealthy only in the capacity.
+    let patch = r#"--subresource=status --type=merge --patch={"status":{"capacity":{"nvidia.com/gpu":"8"}}}"#;
+    for name in ["short", "tray"] {
+        cluster.call(&format!("kubectl patch node {name} {patch}"));
+    }
+    cluster.call("kubectl label node tray nvidia.com/gpu.product=NVIDIA-H100-SHARED");
+    for (host, expects_all) in [("short", true), ("tray", false), ("whole", false)] {
+        places(host, host, "--set passive.enabled=false");
+        let pod = &cluster.pods(&format!("app.kubernetes.io/instance={host}"), 1)[0];
+        let mut flags = items(&pod["spec"]["containers"][0]["args"]);
+        assert_eq!(flags.any(|flag| flag == "--set=expect.gpus=8"), expects_all, "{host}");
+    }
 }

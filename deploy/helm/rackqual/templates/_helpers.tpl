@@ -53,6 +53,23 @@ securityContext:
 {{- toJson $offered }}
 {{- end }}
 
+{{/* JSON of the GPUs that each node has, if it offers fewer. A count of slices or shares is no count of GPUs. */}}
+{{- define "rackqual.short" -}}
+{{- $short := dict }}
+{{- if .Values.active.fitToNode }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- $has := dig "status" "capacity" "nvidia.com/gpu" "0" . | int64 }}
+{{- $offers := dig "status" "allocatable" "nvidia.com/gpu" "0" . | int64 }}
+{{- $product := dig "metadata" "labels" "nvidia.com/gpu.product" "" . }}
+{{- $replicas := dig "metadata" "labels" "nvidia.com/gpu.replicas" "1" . | int64 }}
+{{- if and (lt $offers $has) (le $replicas 1) (not (regexMatch "-MIG-|-SHARED$" $product)) }}
+{{- $_ := set $short .metadata.name (toString $has) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toJson $short }}
+{{- end }}
+
 {{/* Takes the root. The commonest count among the listed nodes, and the lower of two that tie. */}}
 {{- define "rackqual.usualGpus" -}}
 {{- $offered := fromJson (include "rackqual.offered" .) }}

@@ -1,9 +1,11 @@
 {{- $active := .Values.active }}
 {{- $nodes := ternary (list) .Values.nodes .Values.fabric.enabled }}
 {{- $offered := dict }}
+{{- $lacking := dict }}
 {{- $usual := 0 }}
 {{- if $nodes }}
 {{- $offered = fromJson (include "rackqual.offered" .) }}
+{{- $lacking = fromJson (include "rackqual.short" .) }}
 {{- $usual = include "rackqual.usualGpus" . }}
 {{- end }}
 {{- range $nodes }}
@@ -53,6 +55,10 @@ spec:
             {{- end }}
             {{- if $active.keysSecret }}
             - --keys=/etc/rackqual-keys
+            {{- end }}
+            {{- if and (hasKey $lacking .name) (eq (dig "gpus" $active.gpus . | toString) "all") }}
+            # The device plugin has found one of its GPUs unhealthy, and gives it to no pod.
+            - --set=expect.gpus={{ get $lacking .name }}
             {{- end }}
             {{- range .dpus }}
             - {{ include "rackqual.argument" (print "--dpu=" .) }}
