@@ -46,7 +46,7 @@ fn the_plan_of_a_good_node_passes_its_like_and_names_no_serial() {
 #[test]
 fn the_plan_of_a_whole_run_leaves_nothing_unchecked() {
     let site = Site::new();
-    site.run("--simulate --profile quick --gpu 0 --format json").report("pass");
+    site.run("--simulate --profile quick --format json").report("pass");
     let plan = site.call("plan out/n1.jsonl").stdout;
     for pin in
         ["sms = 132", "nvlinks = 18", "dpa_units = ", "[build.dpu]", "[build.pci]", "[build.slots]"]
@@ -90,7 +90,7 @@ fn a_part_that_has_gone_is_named_and_those_after_it_are_not_blamed() {
 #[test]
 fn one_odd_node_of_seven_warns_and_fails_under_a_plan_that_pins_the_rest() {
     let site = Site::new();
-    site.run("--simulate --profile quick --gpu 0 --check node.*th,node.config,dpu.health");
+    site.run("--simulate --profile quick --check node.*th,node.config,dpu.health");
     fs::create_dir(site.path("fleet")).unwrap();
     for node in 1..=7 {
         let mut journal = site.journal().replace("\"n1\"", &format!("\"n{node}\""));
@@ -104,7 +104,8 @@ fn one_odd_node_of_seven_warns_and_fails_under_a_plan_that_pins_the_rest() {
         site.write(&format!("fleet/n{node}.jsonl"), journal);
     }
     let only_n4 = |report: &Report, code: &str| {
-        assert_eq!(report.blames(), ["dpu0", "gpu0", "node"].map(|part| format!("{code}@{part}")));
+        let parts = "dpu0 gpu0 gpu1 gpu2 gpu3 gpu4 gpu5 gpu6 gpu7 node".split(' ');
+        assert_eq!(report.blames(), Vec::from_iter(parts.map(|part| format!("{code}@{part}"))));
         assert!(items(&report.0["fleet"]["causes"]).all(|cause| cause["hosts"] == "n4"));
     };
     let warned = site.call("report fleet --format json").report("pass");
@@ -149,6 +150,18 @@ fn a_journal_from_before_builds_were_read_gives_what_it_has() {
     site.call("plan real.jsonl -o good.toml").assert_refused("cannot create good.toml");
     site.write("bad.jsonl", fixture("journal-v1-faults.jsonl"));
     site.call("plan bad.jsonl").assert_refused("is not of a node that passed");
+}
+
+#[test]
+fn a_run_that_left_out_gpus_gives_no_plan_and_one_that_could_not_read_a_fact_says_so() {
+    let site = pinned("");
+    site.write("out/n1.jsonl", site.journal().replace(r#""bmc":"1.10","#, ""));
+    let made = site.call("plan out");
+    for said in [made.stdout, made.stderr] {
+        assert!(said.contains("cannot pin what is unknown: bmc"), "{said}");
+    }
+    site.call(&format!("run {PASSIVE} --gpu 0 --out one"));
+    site.call("plan one").assert_refused("a run with --gpu");
 }
 
 #[test]

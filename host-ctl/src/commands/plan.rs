@@ -47,8 +47,17 @@ pub fn execute(Arguments { journal, out }: &Arguments) -> Result<u8> {
         let why = faults.first().map(words).unwrap_or_default();
         bail!("{name} is not of a node that passed: {why}");
     }
+    ensure!(
+        history.gpus.iter().all(|gpu| gpu.selected),
+        "{name} is of a run with --gpu, which did not read the other GPUs; run the passive profile"
+    );
     faults.retain(|(it, _)| it.code.effect() == Effect::Warn && it.code != Code::Unchecked);
-    let warnings: Vec<String> = faults.iter().map(words).collect();
+    let of_the_build = results.iter().filter(|result| {
+        history.checks.iter().any(|check| check.id == result.check && check.reads_the_build())
+    });
+    let gaps = of_the_build.filter_map(|result| result.gap());
+    let gaps = gaps.map(|gap| format!("the plan cannot pin what is {gap}"));
+    let warnings: Vec<String> = faults.iter().map(words).chain(gaps).collect();
     warnings
         .iter()
         .for_each(|warning| note(format_args!("{} has a warning: {warning}", node.name)));
