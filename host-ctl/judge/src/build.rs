@@ -174,13 +174,14 @@ pub(crate) fn is_mended(part: &str, then: &Run, later: &Run) -> bool {
     })
 }
 
-/// A kind of part, its model, and one of its facts.
-type Likeness<'a> = (&'a str, Option<&'a str>, &'a str);
+/// A kind of part, its model and its board, and one of its facts. One chip serves boards of several uses.
+type Likeness<'a> = (&'a str, [Option<&'a str>; 2], &'a str);
 
 /// Each fact in which a part should be as its like are, with the part and its value.
 fn compared(build: &Build) -> impl Iterator<Item = (Likeness<'_>, &str, &str)> {
     build.0.iter().flat_map(|(part, facts)| {
-        let (kind, model) = (kind_of(part), facts.get("model").map(String::as_str));
+        let model = ["model", "psid"].map(|name| facts.get(name).map(String::as_str));
+        let kind = kind_of(part);
         let own = facts
             .iter()
             .filter(|(name, _)| field(part, name).is_some_and(|it| it.usage == Use::Compared));

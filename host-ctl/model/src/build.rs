@@ -63,6 +63,7 @@ macro_rules! fields {
 fields! {
     "node" "vendor" Pinned "the server's maker"
     "node" "product" Pinned "the server's model"
+    "node" "hypervisor" Pinned "whether it is a virtual machine"
     "node" "bios" Compared "the BIOS's version"
     "node" "bmc" Compared "the BMC's firmware"
     "node" "kernel" Compared "Linux's release"

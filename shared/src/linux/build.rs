@@ -2,6 +2,7 @@
 //! Whatever cannot be read is `None`.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 
 use super::sysfs::{Sysfs, children, name, pci_address, read};
@@ -44,6 +45,23 @@ impl Sysfs {
         read(&self.0.join(file)).filter(|text| !text.is_empty())
     }
 
+    /// A guest's CPUs share their cores with others, and its ports and slots are made up.
+    pub fn is_virtual(&self) -> bool {
+        // The kernel works out only as many CPUs' entries as are read.
+        let mut first_cpu = String::new();
+        let _none_is_no_sign = File::open(self.0.join("../proc/cpuinfo"))
+            .and_then(|file| file.take(8192).read_to_string(&mut first_cpu));
+        let [maker, product] = ["sys_vendor", "product_name"]
+            .map(|file| self.text(&format!("class/dmi/id/{file}")).unwrap_or_default());
+        // Only x86 has a flag for it, so an Arm guest is known by its cloud.
+        let is_in_a_cloud = maker == "Amazon EC2" && !product.contains(".metal")
+            || ["Google Compute Engine", "OpenStack", "KVM"].iter().any(|it| product.contains(it));
+        first_cpu.contains(" hypervisor")
+            || maker == "QEMU"
+            || product.contains("Virtual")
+            || is_in_a_cloud && !first_cpu.contains("\nflags")
+    }
+
     /// Its firmware's and its kernel's.
     pub fn host_facts(&self) -> Facts {
         let kernel = self.text("../proc/sys/kernel/osrelease");
@@ -72,6 +90,7 @@ impl Sysfs {
             ("gpudirect", gpudirect),
             ("kernel", kernel),
             ("governor", governor),
+            ("hypervisor", Some(on_or_off(self.is_virtual()))),
             ("numa_balancing", balancing.map(|mode| on_or_off(mode != "0"))),
         ]
     }
@@ -213,6 +232,26 @@ mod tests {
             ];
             assert_eq!(fact(&files, "gpudirect").as_deref(), Some(ways), "{files:?}");
             assert_eq!(fact(&files[1..], "gpudirect"), None);
+        }
+    }
+
+    #[test]
+    fn an_arm_guest_is_known_by_its_cloud() {
+        let (arm, x86) = ("processor\t: 0\nFeatures\t: fp asimd", "processor\t: 0\nflags\t: fpu");
+        for (cpu, maker, product, is_virtual) in [
+            (arm, "Amazon EC2", "g5g.xlarge", true),
+            (arm, "Amazon EC2", "g5g.metal", false),
+            (arm, "Google", "Google Compute Engine", true),
+            (x86, "Google", "Google Compute Engine", false),
+            (arm, "OpenStack Foundation", "OpenStack Nova", true),
+            (arm, "Supermicro", "ARS-111GL-NHR", false),
+        ] {
+            let files = [
+                ("proc/cpuinfo", cpu),
+                ("sys/class/dmi/id/sys_vendor", maker),
+                ("sys/class/dmi/id/product_name", product),
+            ];
+            assert_eq!(fact(&files, "hypervisor"), Some(on_or_off(is_virtual)), "{product}");
         }
     }
 

@@ -7,7 +7,7 @@ use super::sysfs::{Sysfs, children, name, read};
 const SECTOR_BYTES: u64 = 512;
 const NVME_CLASS: &str = "0x010802";
 /// A path through any of these leads out of the machine, or to a BMC's virtual media.
-const REMOTE_STEPS: [&str; 4] = ["/usb", "/session", "/rport-", "/virtual/"];
+const REMOTE_STEPS: [&str; 5] = ["/usb", "/session", "/rport-", "/rbd/", "/virtual/"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Disk {
@@ -109,7 +109,7 @@ fn other(folder: PathBuf) -> Option<Disk> {
 }
 
 impl Sysfs {
-    /// NVMe disks in PCI order, and then the others by name.
+    /// NVMe disks in PCI order, and then the others by where they are plugged in.
     pub fn disks(&self) -> Vec<Disk> {
         let found = |folder: &str, disk: fn(PathBuf) -> Option<Disk>| {
             children(&self.0.join(folder)).into_iter().filter_map(disk)
@@ -118,7 +118,10 @@ impl Sysfs {
         for disk in found("class/nvme", nvme).chain(found("bus/pci/devices", unbound)) {
             disks.insert(disks.partition_point(|it| it.pci_address <= disk.pci_address), disk);
         }
-        disks.extend(found("block", other));
+        // The kernel's names go to whichever answers first.
+        let mut others = Vec::from_iter(found("block", other));
+        others.sort_by_cached_key(|disk| disk.folder.canonicalize().ok());
+        disks.extend(others);
         disks.iter_mut().zip(0..).for_each(|(disk, number)| disk.number = number);
         disks
     }
@@ -151,5 +154,17 @@ mod tests {
         let names: Vec<_> = disks.iter().map(|disk| (disk.number, &*disk.name)).collect();
         assert_eq!(names, [(0, "nvme1"), (1, "0000:41:00.0"), (2, "nvme0"), (3, "mmcblk0")]);
         assert_eq!(disks[2].blocks, [Block { name: "nvme3n1".into(), bytes: 1 << 20 }]);
+    }
+
+    #[test]
+    fn other_disks_are_numbered_by_their_ports_and_cephs_are_left_out() {
+        let places = ["ata2/block/sda", "ata1/block/sdb", "rbd/0/block/rbd0"];
+        let files = places.map(|place| format!("sys/devices/{place}/size"));
+        let (_root, sysfs) = tree(&files.each_ref().map(|file| (&**file, "8")));
+        std::fs::create_dir(sysfs.0.join("block")).unwrap();
+        for folder in places.map(|place| sysfs.0.join("devices").join(place)) {
+            std::os::unix::fs::symlink(&folder, sysfs.0.join("block").join(name(&folder))).unwrap();
+        }
+        assert_eq!(Vec::from_iter(sysfs.disks().into_iter().map(|it| it.name)), ["sdb", "sda"]);
     }
 }

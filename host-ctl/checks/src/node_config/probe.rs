@@ -53,8 +53,13 @@ pub fn read(bench: &mut HostBench, question: &Question) -> Result<()> {
     report(bench, NODE, facts(sysfs.host_facts()))?;
     processors(bench, &sysfs)?;
     dimms(bench, &sysfs)?;
-    disks(bench, &sysfs)?;
-    if let Some(devices) = sysfs.pci_tree() {
+    // A guest's volumes are attached and detached in normal use.
+    let has_fixed_storage = !sysfs.is_virtual();
+    if has_fixed_storage {
+        disks(bench, &sysfs)?;
+    }
+    if let Some(mut devices) = sysfs.pci_tree() {
+        devices.retain(|(_, what)| has_fixed_storage || !what.starts_with("storage"));
         report(bench, PCI, facts(devices.iter().map(|(address, it)| (address, Some(it)))))?;
         count(bench, "pci_devices", devices.len())?;
     }

@@ -145,3 +145,25 @@ fn a_fabric_manager_of_another_version_is_named_with_the_drivers() {
         super::settings::findings(&Build([("node".into(), versions)].into()), &<_>::default());
     assert_eq!(found[0].message, "fabric_manager: 570.1, and the driver 580.65.06");
 }
+
+#[test]
+fn cards_of_one_chip_are_compared_only_if_their_boards_are_the_same() {
+    let newer = |it: &mut Recording| write(it, "mlx5_7/fw_ver", "28.44.1000");
+    assert_eq!(usual().edited(newer).run().blames(), ["build-differs@card0"]);
+    let of_another_board = |it: &mut Recording| {
+        newer(it);
+        write(it, "mlx5_7/board_id", "MT_0000001121");
+    };
+    usual().edited(of_another_board).run().passes();
+}
+
+#[test]
+fn a_virtual_machines_storage_is_no_part_of_its_build() {
+    let has_storage = |run: Rehearsal| {
+        let build = Build::of(&run.run().passes().journal.history);
+        let on_the_bus = build.0[PCI].values().any(|what| what.starts_with("storage"));
+        [on_the_bus, build.get("node", "disks").is_some(), build.0.contains_key("disk0")]
+    };
+    assert_eq!(has_storage(usual()), [true; 3]);
+    assert_eq!(has_storage(usual().file("proc/cpuinfo", "flags\t: fpu hypervisor")), [false; 3]);
+}
