@@ -154,3 +154,12 @@ fn root_takes_no_command_from_a_plan_that_others_can_write() {
         assert_eq!(site.run(PASSIVE).status, Some(0));
     }
 }
+
+#[test]
+fn a_hook_names_the_command_that_it_has_no_time_for_and_watch_refuses_it() {
+    let site = planned("[site.slow]\ncommand = 'sleep 6000'\ndeadline = '11min'");
+    let flags = "--simulate --plan plan.toml --check node.site";
+    let hook = site.call(&format!("hook nhc {flags}")).stdout;
+    assert!(hook.contains("node/slow site-timeout: sleep was stopped after 9"), "{hook}");
+    site.call(&format!("watch --state state {flags}")).assert_refused("a reading allows 10m");
+}

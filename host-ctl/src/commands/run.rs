@@ -1,5 +1,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -7,11 +8,11 @@ use rackqual_checks::{Plan, catalogue, judge};
 use rackqual_model::baseline::Baseline;
 use rackqual_model::catalogue::Subject;
 use rackqual_model::journal::{Header, Journal, Survey};
-use rackqual_model::names;
 use rackqual_model::names::{dpu_label, nic_label};
 use rackqual_model::output::note;
 use rackqual_model::plan::{Profile, Setting};
 use rackqual_model::results::Verdict;
+use rackqual_model::{names, units};
 use rackqual_report::Report;
 use rackqual_report::output::{Presentation, ReportFormat};
 use rackqual_runner::agents::{self, End, Keyring, Route, Target, survey_of};
@@ -19,7 +20,7 @@ use rackqual_runner::{Run, same_plan};
 use rackqual_sim::Fault;
 
 use super::ranks::Ranks;
-use super::watch::{Store, Telling};
+use super::watch::{Store, Telling, ensure_fits_a_reading};
 use super::worker;
 use crate::signals::stop_on_signals;
 
@@ -87,6 +88,9 @@ pub struct Common {
     /// Give the simulated node a fault; `rackqual list` shows the kinds
     #[arg(long = "fault", value_name = "KIND@DEVICE", requires = "simulate", value_delimiter = ',', value_parser = Fault::parse)]
     faults: Vec<Fault>,
+    /// A hook's limit on the deadline of each of the site's commands
+    #[arg(long, hide = true, value_name = "D", value_parser = units::duration)]
+    longest_command: Option<Duration>,
     #[command(flatten)]
     keyring: Keyring,
     #[command(flatten)]
@@ -149,6 +153,14 @@ pub fn carry_out(arguments: &Common, request: Request) -> Result<u8> {
         arguments.simulate,
     )?;
     plan.baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?;
+    if let Some(longest) = arguments.longest_command {
+        for command in plan.terms.site.0.values_mut() {
+            command.deadline_seconds = command.deadline_seconds.min(longest.as_secs_f64());
+        }
+    }
+    if request.watch.is_some() {
+        ensure_fits_a_reading(&plan.terms)?;
+    }
     let stop = stop_on_signals()?;
     ensure!(
         arguments.simulate || !arguments.settings.iter().any(|it| it.is("simulate.platform")),

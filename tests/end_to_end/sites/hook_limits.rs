@@ -90,3 +90,14 @@ fn a_warning_fails_a_live_hook_on_request() {
     let status = |flags| finish(&mut hook(&Site::new(), &format!("{line} {flags}"))).status;
     assert_eq!(["", "--fail-on power-limit-low"].map(status), [Some(0), Some(1)]);
 }
+
+#[test]
+fn a_drains_reason_has_wrong_data_first_and_room_for_its_code() {
+    let site = Site::new();
+    let faults = "--fault slow-hbm@gpu0,core-wrong@cpu3";
+    site.run(&format!("--simulate --profile quick --gpu 0 --check gpu.hbm,host.cpu {faults}"));
+    let line =
+        |flags: &str| finish(&mut hook(&site, &format!("nhc --timeout 5min {flags}"))).stdout;
+    assert_has(&line("--node n1 --cached out"), "(simulated) cpu3 cpu-wrong-answer and 1 more");
+    assert_has(&line("--simulate --fault ecc-off@all --fail-on ecc-off"), "gpu2,+5 ecc-off");
+}

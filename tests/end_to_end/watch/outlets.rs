@@ -34,6 +34,20 @@ fn a_hook_fails_for_what_only_watch_has_seen_while_its_readings_are_fresh() {
 }
 
 #[test]
+fn a_hook_does_not_fail_for_a_state_that_its_own_reading_finds_to_be_over() {
+    for (watched, own, status) in [
+        ("--fault port-down@rail2", "", 0),
+        ("--fault port-down@rail2", "--check node.health", 1),
+        ("--set limits.fans=9", "", 1),
+    ] {
+        let site = Site::new();
+        read(&site, watched).report("fail");
+        let hook = format!("hook npd --node n1 --timeout 5min --simulate --watched state {own}");
+        assert_eq!(site.call(&hook).status, Some(status), "{watched} {own}");
+    }
+}
+
+#[test]
 fn a_passive_run_for_prometheus_can_be_repeated_and_counts_for_each_gpu_and_port() {
     let site = Site::new();
     let runs = [(); 3]

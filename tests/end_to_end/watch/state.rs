@@ -109,3 +109,16 @@ fn the_timer_says_each_change_once_and_ends_on_a_signal() {
         assert_eq!(said.stderr.matches("port-flaps:").count(), 1);
     }
 }
+
+#[test]
+fn the_timer_reaps_a_child_that_it_never_started() {
+    let site = Site::new();
+    let script = "sleep 1 & echo $! >orphan; exec \"$0\" watch --state state --simulate --node n1 --interval 1s";
+    let mut shell = site.command_of("sh".as_ref(), "-c");
+    let timer = Running(shell.arg(script).arg(program()).spawn().unwrap());
+    wait_until("the first reading", || site.path(STATE).exists());
+    let orphan = format!("/proc/{}", fs::read_to_string(site.path("orphan")).unwrap().trim());
+    wait_until("the orphan is reaped", || !std::path::Path::new(&orphan).exists());
+    timer.signal(Signal::TERM);
+    assert_eq!(timer.finish().status, Some(0));
+}

@@ -1,5 +1,6 @@
 //! `node.site`: the site's own commands, each judged by its exit status.
 
+mod leftovers;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,6 @@ mod workload;
 use rackqual_model::catalogue::{Role, Spec, Subject};
 use rackqual_model::job::Job;
 use rackqual_model::plan::Terms;
-use rackqual_model::plan::site::Command;
 
 use self::workload::{ENDED, RUN, Request};
 use crate::check::Definition;
@@ -50,16 +50,15 @@ impl Check for SiteChecks {
             let mut own = turn.earlier_jobs().filter(|job| rules::is_of(job, name));
             own.any(|job| job.resumes == resumes || rules::gave_an_answer(job, &terms.site.0[name]))
         };
-        let is_due =
-            |(name, own): &(&String, &Command)| own.profile <= terms.profile && !has_run(name);
-        let jobs = terms.site.0.iter().filter(is_due).flat_map(|(name, own)| {
-            let (name, words) = (name.clone(), own.words.clone());
-            turn.on_the_host(RUN.with(Request {
-                name,
-                words,
-                deadline_seconds: own.deadline_seconds,
-            }))
-        });
+        let jobs =
+            terms.due_commands().filter(|(name, _)| !has_run(name)).flat_map(|(name, own)| {
+                let (name, words) = (name.clone(), own.words.clone());
+                turn.on_the_host(RUN.with(Request {
+                    name,
+                    words,
+                    deadline_seconds: own.deadline_seconds,
+                }))
+            });
         jobs.map(|job| Job { is_quiet: true, ..job }).collect()
     }
 }

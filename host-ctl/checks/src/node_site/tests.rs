@@ -78,3 +78,18 @@ fn the_worker_of_an_agent_runs_no_command() {
         assert_eq!([outcome.is_ok(), mark.exists()], [may_run_commands; 2]);
     }
 }
+
+#[test]
+fn a_process_that_was_killed_and_lives_on_is_known_for_its_commands() {
+    let run = with("sh -c 'cat; readlink /proc/self/fd/0; exit 1'").run();
+    let input = run.message().strip_prefix("sh exited with 1: ").unwrap();
+    let proc = tempfile::tempdir().unwrap();
+    for (number, pending) in [("7", "0000000000000000"), ("8", "0000000000004100")] {
+        let process = proc.path().join(number);
+        std::fs::create_dir_all(process.join("fd")).unwrap();
+        std::os::unix::fs::symlink(input, process.join("fd/0")).unwrap();
+        std::fs::write(process.join("status"), format!("State:\tD\nShdPnd:\t{pending}\n")).unwrap();
+    }
+    let found = ["own", "other"].map(|command| super::leftovers::find(proc.path(), command));
+    assert_eq!(found, [Some("8".into()), None]);
+}

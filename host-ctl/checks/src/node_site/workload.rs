@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use rackqual_shared::wire::task::Awaits;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
+use super::leftovers;
 use crate::bench::{Controller, HostBench};
 
 pub static RUN: Kind<Request> = Kind::new("site_command");
@@ -62,7 +63,7 @@ pub fn run(bench: &mut HostBench, request: &Request) -> Result<()> {
     // The worker outlives a controller that is killed by one heartbeat, in order to stop the command.
     let usual = process::parent_process_death_signal().map_err(Failure::software)?;
     process::set_parent_process_death_signal(None).map_err(Failure::software)?;
-    let ended = match Running::start(&request.words) {
+    let ended = match Running::start(request) {
         Ok(running) => running.supervise(request, bench.controller),
         Err(error) => {
             Ok(Ended { how: Ending::NotStarted(error.to_string()), output: String::new() })
@@ -73,7 +74,13 @@ pub fn run(bench: &mut HostBench, request: &Request) -> Result<()> {
 }
 
 impl Running {
-    fn start(words: &[String]) -> io::Result<Self> {
+    fn start(Request { name, words, .. }: &Request) -> io::Result<Self> {
+        // Under a timer, each reading would leave one more behind.
+        if let Some(process) = leftovers::find("/proc".as_ref(), name) {
+            return Err(io::Error::other(format!(
+                "process {process} of its last run will not die"
+            )));
+        }
         let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let (output, input) = io::pipe()?;
         rustix::io::ioctl_fionbio(&output, true)?;
@@ -82,8 +89,8 @@ impl Running {
             command.env("PATH", USUAL_PATH);
         }
         command.args(arguments).current_dir("/").process_group(0);
-        let child =
-            command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).spawn()?;
+        command.stdin(leftovers::input_for(name));
+        let child = command.stdout(input.try_clone()?).stderr(input).spawn()?;
         Ok(Self { child, output, kept: Vec::new() })
     }
 

@@ -78,6 +78,16 @@ impl Terms {
         self.checks.iter().any(|id| id == check)
     }
 
+    /// The site's commands that this profile runs, by name.
+    pub fn due_commands(&self) -> impl Iterator<Item = (&String, &site::Command)> {
+        self.site.0.iter().filter(|(_, command)| command.profile <= self.profile)
+    }
+
+    /// Each key under `[build]` and `[site]`, with its value. The overrides have none of them.
+    pub fn pins_and_commands(&self) -> impl Iterator<Item = (String, String)> {
+        self.pins.spelled().chain(self.site.spelled())
+    }
+
     /// The first way in which these differ from an `earlier` run's, wherever each was written.
     pub fn change_from(&self, earlier: &Terms) -> Option<String> {
         let spell = |terms: &Terms| -> BTreeMap<String, String> {
@@ -91,8 +101,7 @@ impl Terms {
                 .iter()
                 .map(|setting| (key(setting), setting.value.clone()))
                 .chain(own)
-                .chain(terms.pins.spelled())
-                .chain(terms.site.spelled())
+                .chain(terms.pins_and_commands())
                 .collect()
         };
         let (now, then) = (spell(self), spell(earlier));

@@ -9,15 +9,17 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use rackqual_checks::{judge, read_journal};
 use rackqual_fleet::bounded;
+use rackqual_judge::fleet::is_of_wrong_data;
 use rackqual_model::codes::{Code, Effect};
 use rackqual_model::journal::{self, Journal};
 use rackqual_model::output::{draft_beside, note, printable};
-use rackqual_model::plan::Profile;
+use rackqual_model::plan::{Profile, Terms};
 use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict};
 use rackqual_report::faults;
 use rackqual_report::fleet::gather_node;
 use rackqual_report::output::print;
 
+use super::stale::Live;
 use super::{Arguments, Caller, scratch};
 use crate::commands::run::host_name;
 
@@ -25,6 +27,10 @@ use crate::commands::run::host_name;
 pub const ADVICE: &str = ". Next: ";
 const AGE_OF_A_RUN: Duration = Duration::from_secs(7 * 86_400);
 const AGE_OF_A_READING: Duration = Duration::from_secs(15 * 60);
+/// More would push the finding's code out of a drain's reason.
+const MOST_PARTS: usize = 3;
+/// The least that a plan may give.
+const SHORTEST_DEADLINE: Duration = Duration::from_millis(100);
 
 struct Answer {
     verdict: Verdict,
@@ -35,10 +41,11 @@ struct Answer {
 
 pub fn answer(arguments: &Arguments, node: &str) {
     let found = match &arguments.cached {
-        Some(dir) => arguments.recall(dir, node),
+        Some(dir) => arguments.recall(dir, node, None),
         None => match arguments.measure(node) {
-            Ok(live) if live.verdict == Verdict::Fail => Ok(live),
-            live => arguments.watched_failure(node).map_or(live, Ok),
+            Ok((own, _)) if own.verdict == Verdict::Fail => Ok(own),
+            Ok((own, live)) => Ok(arguments.watched_failure(node, Some(&live)).unwrap_or(own)),
+            Err(error) => arguments.watched_failure(node, None).ok_or(error),
         },
     };
     let Answer { verdict, words, journal } = found.unwrap_or_else(|error| Answer {
@@ -63,9 +70,9 @@ pub fn parse(output: &str) -> Option<(Verdict, &str)> {
 }
 
 impl Arguments {
-    fn measure(&self, node: &str) -> Result<Answer> {
+    fn measure(&self, node: &str) -> Result<(Answer, Live)> {
         let start = Instant::now();
-        let mut command = self.run_command(node)?;
+        let (mut command, terms) = self.run_command(node)?;
         let folder = scratch::folder()?;
         // No pipe of the hook's, which a worker that hangs would hold open.
         let log = folder.path().join("run.log");
@@ -79,17 +86,18 @@ impl Arguments {
         }
         let path = Journal::path(folder.path(), node);
         let found = read_journal(&path).map(|history| judge(&history));
-        match found.map(|(node, results)| self.summary(&node, &results)) {
-            Ok(answer) if answer.verdict == Verdict::Fail => Ok(Answer {
-                journal: self.keep.as_ref().and_then(|_| fs::read(path).ok()),
-                ..answer
-            }),
+        match found.map(|(node, results)| (self.summary(&node, &results), Live { terms, results }))
+        {
+            Ok((answer, live)) if answer.verdict == Verdict::Fail => {
+                let journal = self.keep.as_ref().and_then(|_| fs::read(path).ok());
+                Ok((Answer { journal, ..answer }, live))
+            }
             _ if status.is_none() => bail!(self.too_late()),
             other => other,
         }
     }
 
-    fn run_command(&self, node: &str) -> Result<Command> {
+    fn run_command(&self, node: &str) -> Result<(Command, Terms)> {
         let (plan, flags) = self.forwarded.resolve(Profile::Passive)?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("run").arg(format!("--node={node}")).args(flags);
@@ -97,6 +105,9 @@ impl Arguments {
         let baseline = self.forwarded.baseline.iter();
         command.args(baseline.map(|path| format!("--baseline={}", path.display())));
         command.args(self.faults.iter().map(|fault| format!("--fault={fault}")));
+        // A site's command that hangs must be stopped and named while the hook still has time.
+        let longest = (self.time_to_examine() - self.reserve()) / 2;
+        command.arg(format!("--longest-command={}ms", longest.max(SHORTEST_DEADLINE).as_millis()));
         if matches!(self.caller, Caller::Prolog | Caller::Epilog) {
             // It would hide the GPUs of other jobs, which would then seem to be missing.
             rackqual_fleet::show_every_gpu(&mut command);
@@ -107,23 +118,27 @@ impl Arguments {
                 command.args(gpus.split(',').map(|number| format!("--gpu={prefix}{number}")));
             }
         }
-        Ok(command)
+        Ok((command, plan.terms))
     }
 
     /// A watch that has stopped, or was never started, leaves the answer to the hook's own reading.
-    fn watched_failure(&self, node: &str) -> Option<Answer> {
+    fn watched_failure(&self, node: &str, live: Option<&Live>) -> Option<Answer> {
         let dir = self.watched.as_ref()?;
         // The service goes by the host name, which Slurm's name for the node need not be.
         let names = [node.into(), host_name(self.forwarded.simulate)];
         let name = names.iter().find(|name| Journal::path(dir, name).exists())?;
-        let recalled = self.recall(dir, name);
+        let recalled = self.recall(dir, name, live);
         let unused =
             |error: &_| note(format_args!("rackqual: {} is left out: {error:#}", dir.display()));
         recalled.inspect_err(unused).ok().filter(|answer| answer.verdict == Verdict::Fail)
     }
 
-    fn recall(&self, dir: &Path, node: &str) -> Result<Answer> {
-        let report = gather_node(dir, node)?;
+    fn recall(&self, dir: &Path, node: &str, live: Option<&Live>) -> Result<Answer> {
+        let mut report = gather_node(dir, node)?;
+        let own = report.nodes.first_mut().zip(report.results.first_mut());
+        if let Some((live, (own, results))) = live.zip(own) {
+            live.drop_what_is_over(&Journal::path(dir, node), own, results)?;
+        }
         let extras = report.fleet.iter().flat_map(|fleet| &fleet.extras);
         let ((node, results), extra) =
             report.nodes.iter().zip(&report.results).zip(extras).next().context("no journal")?;
@@ -160,7 +175,8 @@ impl Arguments {
         let waived = faults.iter().filter(|(finding, _)| finding.code == Code::Waived);
         let waived: Vec<&str> = waived.flat_map(|(_, parts)| parts).copied().collect();
         faults.retain(|(finding, _)| effect(finding) >= Effect::Inconclusive);
-        faults.sort_by_key(|(finding, _)| effect(finding) != Effect::Fail);
+        // A drain's reason names only the first, and no node that gave wrong data may be returned.
+        faults.sort_by_key(|(it, _)| (effect(it) != Effect::Fail, !is_of_wrong_data(it.code)));
         let mut words = String::from(if node.simulated { "(simulated) " } else { "" });
         let Some((finding, parts)) = faults.first() else {
             let passed = results.iter().filter(|result| result.status == Some(Verdict::Pass));
@@ -170,7 +186,10 @@ impl Arguments {
             }
             return Answer { verdict: node.verdict, words, journal: None };
         };
-        words += &format!("{} {}", parts.join(","), finding.code.name());
+        let (named, others) = parts.split_at(parts.len().min(MOST_PARTS));
+        words += &named.join(",");
+        words.extend((!others.is_empty()).then(|| format!(",+{}", others.len())));
+        words += &format!(" {}", finding.code.name());
         if faults.len() > 1 {
             words += &format!(" and {} more", faults.len() - 1);
         }

@@ -3,6 +3,7 @@
 
 mod examine;
 mod scratch;
+mod stale;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

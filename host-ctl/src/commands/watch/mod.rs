@@ -16,9 +16,9 @@ use clap::Args;
 use humantime::format_duration;
 use rackqual_fleet::bounded;
 use rackqual_model::output::note;
-use rackqual_model::plan::Setting;
+use rackqual_model::plan::{Setting, Terms};
 use rackqual_model::units;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::Signals;
 pub use store::{Store, Telling};
@@ -30,6 +30,7 @@ use super::run::{Common, Request, carry_out};
 const TIMER: &str = "watch-timer";
 /// Far past a reading's own deadlines. Only a file system that has hung takes this long.
 const LONGEST_READING: Duration = Duration::from_secs(1800);
+const MOST_FOR_SITE_COMMANDS: Duration = Duration::from_secs(600);
 const TIME_TO_STOP: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
@@ -86,6 +87,17 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     carry_out(&arguments.common, request)
 }
 
+/// A reading that the timer has to stop is lost, with all that it found.
+pub fn ensure_fits_a_reading(terms: &Terms) -> Result<()> {
+    let seconds: f64 = terms.due_commands().map(|(_, it)| it.deadline_seconds).sum();
+    ensure!(
+        seconds <= MOST_FOR_SITE_COMMANDS.as_secs_f64(),
+        "the deadlines under [site] add up to {seconds}s, and a reading allows {}; shorten them, or give the slow commands a longer profile",
+        format_duration(MOST_FOR_SITE_COMMANDS)
+    );
+    Ok(())
+}
+
 /// The interval, if this process was started to be the timer.
 pub fn as_timer() -> Option<Duration> {
     let mut words = std::env::args_os().skip(1);
@@ -111,6 +123,8 @@ pub fn keep_watch(interval: Duration) -> Result<u8> {
             Err(error) => note(format_args!("rackqual: {error:#}")),
         }
         is_first = false;
+        // As a container's first process, this one is given every orphan.
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         // A node whose readings are slow is left alone for at least half the time.
         let next = Instant::now() + interval.saturating_sub(start.elapsed()).max(interval / 2);
         while let Ok(signal) = signals.recv_timeout(next.saturating_duration_since(Instant::now()))
