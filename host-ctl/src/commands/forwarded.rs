@@ -69,9 +69,10 @@ impl Forwarded {
         Ok(Self::from_arg_matches(&command.try_get_matches_from(flags)?)?)
     }
 
-    /// `--simulate` says where to test, and not what.
+    /// `--simulate` says where to test and `--baseline` how to judge, and neither says what to test.
     pub fn names_no_test(&self) -> bool {
-        *self == Self { simulate: self.simulate, ..Self::default() }
+        *self
+            == Self { simulate: self.simulate, baseline: self.baseline.clone(), ..Self::default() }
     }
 
     /// The plan that the run will make, and all its flags but those that name files.

@@ -3,6 +3,7 @@
 mod fabric_agents;
 mod fabric_kubernetes;
 mod fabric_slurm;
+mod holds;
 mod hook_limits;
 mod hooks;
 mod hosts;

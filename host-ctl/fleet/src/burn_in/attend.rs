@@ -56,6 +56,14 @@ pub struct Attendance {
     pub ctrl_c: Arc<AtomicBool>,
 }
 
+/// The nodes whose burn-in was not seen through.
+#[derive(Default)]
+pub struct Left {
+    /// Their jobs may still be running.
+    pub running: HashSet<String>,
+    pub unsubmitted: HashSet<String>,
+}
+
 struct Case<'a> {
     ward: Ward<'a>,
     line: Option<Line>,
@@ -91,15 +99,19 @@ impl Look {
         let each = names.into_iter().map(|name| batch::queue(&name).map(|jobs| (name, jobs)));
         Self { taken: Instant::now(), jobs: each.collect() }
     }
+
+    fn job_of(&self, case: &Case) -> Result<Option<Job>, &anyhow::Error> {
+        let named = self.jobs.as_ref()?.get(&case.ward.ledger.job_name());
+        Ok(named.and_then(|jobs| jobs.get(case.node())).copied())
+    }
 }
 
 impl Attendance {
-    /// Gives the nodes whose jobs may still be running.
-    pub fn execute(&self, wards: Vec<Ward>) -> HashSet<String> {
+    pub fn execute(&self, wards: Vec<Ward>) -> Left {
         relay::allow_many_files();
         let mut board = Scoreboard::new(wards.len());
         let mut cases: Vec<Case> = wards.into_iter().map(Case::new).collect();
-        let (mut look, mut left, mut ending) = (Look::at(&cases), HashSet::new(), Vec::new());
+        let (mut look, mut left, mut ending) = (Look::at(&cases), Left::default(), Vec::new());
         while !cases.is_empty() && (self.stop.reason().is_none() || self.is_stopping()) {
             let apart = cases.iter().filter(|case| case.line.is_none());
             let pause = apart.map(|case| self.pause(case)).min();
@@ -118,7 +130,7 @@ impl Attendance {
                 is_busy |= matches!(step, Step::Busy);
                 let (Step::Done(outcome) | Step::Left(outcome)) = &step else { return true };
                 board.done(case.node(), outcome);
-                left.extend(matches!(step, Step::Left(_)).then(|| case.node().to_owned()));
+                left.running.extend(matches!(step, Step::Left(_)).then(|| case.node().to_owned()));
                 false
             });
             ending.retain_mut(|srun: &mut Child| matches!(srun.try_wait(), Ok(None)));
@@ -129,7 +141,9 @@ impl Attendance {
         }
         for mut case in cases {
             case.line.take().map(Line::close);
-            left.insert(case.node().into());
+            let has_none = !case.had_job && look.job_of(&case).is_ok_and(|job| job.is_none());
+            let list = if has_none { &mut left.unsubmitted } else { &mut left.running };
+            list.insert(case.node().into());
         }
         left
     }
@@ -168,12 +182,12 @@ impl Attendance {
     /// For a node that has no follower.
     fn reach(&self, case: &mut Case, look: &Look, has_room: bool) -> Step {
         let (is_late, wait) = (case.since.elapsed() > self.wait, format_duration(self.wait));
-        let job = match &look.jobs {
-            Ok(jobs) => jobs.get(&case.ward.ledger.job_name()).and_then(|it| it.get(case.node())),
+        let job = match look.job_of(case) {
+            Ok(job) => job,
             Err(_) if !is_late && !self.is_stopping() => return Step::Waiting,
             Err(error) => return Step::Left(format!("lost: {error:#}; {REJOIN}")),
         };
-        match job.copied() {
+        match job {
             None if is_finished(&case.journal()) => case.collected("finished".into()),
             None if case.had_job => case.gave_up(&format!("its job has ended{}", case.why())),
             None if self.is_stopping() => case.gave_up("it was interrupted"),

@@ -1,7 +1,7 @@
 //! A burn-in's batch job on its node. It runs in the node's folder, where job.sh has put it.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use rackqual_model::output::{draft_beside, note};
 use rackqual_model::stop::Stop;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::copy::{is_finished, open_at, whole_bytes};
+use super::copy::is_finished;
+use super::delivery::{Delivery, Rounds};
 use super::{ASSIGNMENT, Assignment, HAVE, SOCKET, STOP, STORED};
-use crate::ledger::Ledger;
 use crate::relay::Message;
 use crate::task::{HEARTBEAT, RUN_LOG, Tail, start_run, status_of};
 
@@ -107,7 +107,7 @@ impl Keeper {
         let Assignment { node, flags, orders, .. } = &self.assignment;
         let flags = [flags, &["--resume".into()][..]].concat();
         let mut run = start_run(&self.folder, node, Some(orders), &flags)?;
-        let mut told_to_stop = false;
+        let (mut told_to_stop, mut rounds) = (false, Rounds::new(self.delivery()));
         loop {
             if let Some(status) = run.try_wait()? {
                 return Ok(status_of(status));
@@ -116,6 +116,9 @@ impl Keeper {
                 kill_process(Pid::from_child(&run), Signal::TERM)?;
             }
             self.serve(None);
+            if self.follower.is_none() {
+                rounds.start_one_if_due();
+            }
             thread::sleep(POLL);
         }
     }
@@ -141,7 +144,8 @@ impl Keeper {
                 return true;
             }
             if self.follower.is_none() {
-                let is_delivered = *is_delivered.get_or_insert_with(|| self.deliver().is_ok());
+                let is_delivered =
+                    *is_delivered.get_or_insert_with(|| self.delivery().make().is_ok());
                 let is_done = is_delivered && is_finished(&self.journal);
                 if is_done || !is_awaited(self) {
                     return is_done;
@@ -159,17 +163,8 @@ impl Keeper {
         }
     }
 
-    /// Works only if the node can see the fleet's folder.
-    fn deliver(&self) -> Result<()> {
-        let (folder, id) = &self.assignment.home;
-        let ledger = Ledger::read(folder.clone())?.filter(|ledger| ledger.charter.id == *id);
-        let path = ledger.context("the folder is not shared")?.journal(&self.assignment.node);
-        let (mut own, known) = (File::open(&self.journal)?, whole_bytes(&path)?);
-        own.sync_data()?;
-        own.seek(SeekFrom::Start(known))?;
-        let mut copy = open_at(&path, known)?;
-        io::copy(&mut own.take(whole_bytes(&self.journal)?.saturating_sub(known)), &mut copy)?;
-        Ok(copy.sync_data()?)
+    fn delivery(&self) -> Delivery {
+        Delivery::new(&self.assignment, self.journal.clone())
     }
 
     /// Gives whether a follower has all that there is. No trouble with one reaches the run.

@@ -6,13 +6,14 @@
 
 mod attend;
 mod copy;
+mod delivery;
 mod follower;
 mod keeper;
 mod line;
 
 use std::path::PathBuf;
 
-pub use attend::{Attendance, Ward};
+pub use attend::{Attendance, Left, Ward};
 pub use copy::is_finished;
 pub use follower::follow;
 pub use keeper::keep;

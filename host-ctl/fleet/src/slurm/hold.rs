@@ -26,9 +26,19 @@ fn scontrol(arguments: &[&str]) -> Result<String> {
     answer_of(undisturbed("scontrol").args(arguments), SURVEY_LIMIT)
 }
 
-/// Whether one of our hooks wrote it.
+/// Whether one of our hooks wrote it. NHC puts its own name before a check's words.
 pub fn is_our_reason(reason: &str) -> bool {
-    reason.starts_with(OUR_REASON)
+    reason.trim_start_matches("NHC: ").starts_with(OUR_REASON)
+}
+
+/// A person's comes first, so that no later test takes the drain for ours.
+fn joined(old: &str, new: Option<&str>) -> String {
+    match new {
+        Some(new) if new.contains(old) => new.into(),
+        Some(new) if is_our_reason(old) && !is_our_reason(new) => format!("{new}; {old}"),
+        Some(new) if !old.contains(new) => format!("{old}; {new}"),
+        _ => old.into(),
+    }
 }
 
 impl Hold {
@@ -48,16 +58,18 @@ impl Hold {
     }
 
     /// Drains the node as it was, unless it `returns`. Gives the node's condition if it is out of
-    /// service, as it also is when somebody has drained it anew.
+    /// service, as it also is when somebody has drained it anew. It then has both reasons.
     pub fn end(&self, returns: bool) -> Result<Option<String>> {
         let node = Node::show(&self.node, SURVEY_LIMIT)?;
-        let condition = if node.is_set_aside() {
-            Some(node.reason.clone().unwrap_or(node.state))
-        } else if returns {
-            None
+        let condition = if returns {
+            node.is_set_aside().then(|| node.reason.clone().unwrap_or(node.state))
         } else {
-            self.update(&["State=DRAIN", &format!("Reason={}", self.reason)])?;
-            Some(self.reason.clone())
+            let reason = joined(&self.reason, node.reason.as_deref());
+            // A node that is only down may come back into service by itself.
+            if !node.is(&["DRAIN"]) || node.reason.as_ref() != Some(&reason) {
+                self.update(&["State=DRAIN", &format!("Reason={reason}")])?;
+            }
+            Some(reason)
         };
         self.delete_reservation().map(|()| condition)
     }

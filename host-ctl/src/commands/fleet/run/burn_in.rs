@@ -20,7 +20,7 @@ use crate::commands::fleet::srun::Srun;
 const USUAL_SCRATCH: &str = "/var/tmp";
 
 impl Campaign<'_> {
-    /// Each of `nodes` comes with its place among the `ledgers`. Gives those that are left running.
+    /// Each of `nodes` comes with its place among the `ledgers`. Gives those that are left unfinished.
     pub(super) fn attend(
         &self,
         dir: &Path,
@@ -45,11 +45,16 @@ impl Campaign<'_> {
         let Slurm { parallel, wait, silence, .. } = self.arguments.slurm;
         let (parallel, stop) = (parallel.map_or(usize::MAX, Into::into), self.stop.clone());
         let left = Attendance { parallel, wait, silence, stop, ctrl_c }.execute(wards);
-        if !left.is_empty() {
-            let hosts = hostlist::fold(left.iter().map(String::as_str));
+        let fold = |nodes: &HashSet<String>| {
+            (!nodes.is_empty()).then(|| hostlist::fold(nodes.iter().map(String::as_str)))
+        };
+        if let Some(hosts) = fold(&left.running) {
             note(format_args!("The burn-in goes on without us on {hosts}. To join it: {join}"));
         }
-        Ok(left)
+        if let Some(hosts) = fold(&left.unsubmitted) {
+            note(format_args!("No job has been submitted for {hosts}. To submit them: {join}"));
+        }
+        Ok(&left.running | &left.unsubmitted)
     }
 
     fn ward<'a>(

@@ -1,6 +1,6 @@
 //! What to test and on which nodes, from the command line and from what the folder holds.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use rackqual_model::catalogue::Role;
 use rackqual_model::journal::{self, Header, Journal};
 use rackqual_model::output::note;
 use rackqual_model::plan::Profile;
-use rackqual_model::results::Verdict;
+use rackqual_model::results::{CheckResult, Verdict};
 use rackqual_report::fleet::{Gather, Keep, gather, own_journals};
 use tempfile::TempDir;
 
@@ -84,9 +84,12 @@ impl Asked {
         }
         let (plan, flags) = forwarded.resolve(Profile::default())?;
         let read = |path: &PathBuf| fs::read_to_string(path).map(|text| (path.clone(), text));
+        // Without it, a node that failed the baseline would be tested against less.
+        let stored = ledgers.last().filter(|_| arguments.rerun || arguments.resume);
+        let given = arguments.forwarded.baseline.as_deref().map(baseline_to_send).transpose()?;
         let orders = Orders {
             plan: forwarded.plan.as_ref().map(read).transpose()?,
-            baseline: forwarded.baseline.as_deref().map(baseline_to_send).transpose()?,
+            baseline: given.or_else(|| stored?.charter.orders.baseline.clone()),
         };
         let is_in_an_allocation = Allocation::find()?.is_some();
         let asked =
@@ -106,29 +109,39 @@ impl Asked {
         !self.is_in_an_allocation && self.plan.chosen().any(|(check, _)| check.role == Role::BurnIn)
     }
 
-    /// The nodes that the folder shows to be sound.
-    pub fn passed(&self, dir: &Path, without_fabric: bool) -> Result<HashSet<String>> {
+    /// The nodes that the folder shows to be sound, with their results.
+    pub fn passed(
+        &self,
+        dir: &Path,
+        without_fabric: bool,
+    ) -> Result<HashMap<String, Vec<CheckResult>>> {
         let options = Gather { keep: Keep::Findings, without_fabric, ..Gather::default() };
-        let nodes = gather(&[dir.into()], &options)?.nodes.into_iter();
-        Ok(nodes.filter(|node| node.verdict == Verdict::Pass).map(|node| node.name).collect())
+        let report = gather(&[dir.into()], &options)?;
+        let all = report.nodes.into_iter().zip(report.results);
+        let sound = all.filter(|(node, _)| node.verdict == Verdict::Pass);
+        Ok(sound.map(|(node, results)| (node.name, results)).collect())
     }
 
     /// Otherwise a lighter plan could turn a node that failed into one that passed.
     fn ensure_is_as_in(&self, dir: &Path, ledgers: &[Ledger]) -> Result<()> {
         let header = |path: PathBuf| {
             let line = relay::lines(journal::open(&path).ok()?).next()?.ok()?;
-            serde_json::from_str::<Header>(&line).ok().map(|it| (it.plan, it.simulated))
+            let Header { plan, simulated, known_checks, .. } = serde_json::from_str(&line).ok()?;
+            Some((plan, simulated, Some(known_checks)))
         };
         // Its jobs may be running, though no journal has come yet.
         let of_burn_in = || {
             let ledger = ledgers.iter().find(|it| !it.charter.burn_in.is_empty())?;
             let (stored, _files) = recall(&ledger.charter).ok()?;
-            Some((stored.resolve(Profile::default()).ok()?.0.terms, stored.simulate))
+            Some((stored.resolve(Profile::default()).ok()?.0.terms, stored.simulate, None))
         };
         let of_journal = own_journals(dir).unwrap_or_default().into_iter().find_map(header);
-        let Some((terms, simulated)) = of_journal.or_else(of_burn_in) else { return Ok(()) };
+        let Some((terms, simulated, known)) = of_journal.or_else(of_burn_in) else { return Ok(()) };
         ensure!(simulated == self.forwarded.simulate, "only one of the two runs has --simulate");
-        if let Some(change) = self.plan.terms.change_from(&terms) {
+        // A later release may have more checks.
+        let mut now = self.plan.terms.clone();
+        now.checks.retain(|id| known.as_ref().is_none_or(|known| known.contains(id)));
+        if let Some(change) = now.change_from(&terms) {
             bail!("{change}");
         }
         Ok(())
@@ -161,7 +174,8 @@ impl Choice {
         if arguments.slurm.drained && arguments.rerun {
             // It may have been drained since it passed.
             let nodes = Cluster::survey()?.nodes;
-            passed.retain(|name| nodes.get(name).is_none_or(|node| node.drained_for().is_none()));
+            passed
+                .retain(|name, _| nodes.get(name).is_none_or(|node| node.drained_for().is_none()));
         }
         let (mut fresh, mut joined, mut followed) = (HashSet::new(), Vec::new(), Vec::new());
         for node in named.names() {
@@ -180,7 +194,7 @@ impl Choice {
                     }
                 }
                 Some(_) if arguments.resume => {}
-                _ => fresh.extend((!passed.contains(node)).then(|| node.into())),
+                _ => fresh.extend((!passed.contains_key(node)).then(|| node.into())),
             }
         }
         if !followed.is_empty() {

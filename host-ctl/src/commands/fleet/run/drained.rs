@@ -3,19 +3,19 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rackqual_checks::{Plan, catalogue};
+use rackqual_checks::Plan;
 use rackqual_fleet::burn_in::is_finished;
 use rackqual_fleet::ledger::Ledger;
 use rackqual_fleet::slurm::Cluster;
 use rackqual_fleet::slurm::hold::{Hold, is_our_reason};
 use rackqual_fleet::{Expected, Roster};
-use rackqual_judge::fleet::is_of_wrong_data;
 use rackqual_model::output::note;
 use rackqual_model::plan::Setting;
 use rackqual_report::fleet::natural_order;
 
 use super::Campaign;
 use super::choice::Asked;
+use super::returning::bar_to_return;
 use crate::commands::fleet::srun::{self, Srun};
 use crate::commands::run::random_seed;
 
@@ -77,13 +77,15 @@ impl Campaign<'_> {
     fn hold(&self, ledger: &Ledger, node: &str, is_fresh: bool) -> Result<Option<Hold>> {
         let earlier = ledger.hold(node)?;
         let Some(reason) = self.drain_to_lift(node) else { return Ok(earlier) };
+        let mut reason = reason.to_owned();
         if let Some(earlier) = earlier {
-            earlier.end(false).and_then(|_| ledger.remove_hold(&earlier))?;
+            reason = earlier.end(false)?.unwrap_or(reason);
+            ledger.remove_hold(&earlier)?;
         }
         let hold = Hold {
             node: node.into(),
             reservation: format!("rackqual-{:08x}{:08x}", random_seed(), random_seed()),
-            reason: reason.into(),
+            reason,
             // A run that began before the drain does not answer it.
             may_return: self.arguments.slurm.return_to_service && is_fresh,
         };
@@ -125,12 +127,13 @@ pub fn end_holds(
     let passed = asked.passed(dir, false).unwrap_or_default();
     for (ledger, hold) in holds {
         let node = &hold.node;
-        let has_passed = passed.contains(node) && is_finished(&ledger.journal(node));
-        let bar = bar_to_return(&hold, asked.forwarded.simulate);
+        let results = passed.get(node).filter(|_| is_finished(&ledger.journal(node)));
+        let has_passed = results.is_some();
+        let bar = results.and_then(|results| bar_to_return(&hold, asked, results));
         let ended = hold.end(has_passed && bar.is_none());
         note(match (ended.and_then(|it| ledger.remove_hold(&hold).map(|()| it)), bar) {
             (Ok(None), _) => format!("{node}: returned to service"),
-            (Ok(Some(reason)), Some(bar)) if has_passed && reason == hold.reason => {
+            (Ok(Some(reason)), Some(bar)) if reason == hold.reason => {
                 format!("{node}: passed, and stays drained, since {bar}")
             }
             (Ok(Some(reason)), _) => format!("{node}: stays drained: {reason}"),
@@ -141,17 +144,4 @@ pub fn end_holds(
         });
     }
     Ok(())
-}
-
-/// Why a pass does not return the node to service.
-fn bar_to_return(hold: &Hold, is_simulated: bool) -> Option<&'static str> {
-    let words: Vec<&str> = hold.reason.split([' ', ',', ':', ';']).collect();
-    let mut codes = catalogue().codes().filter(|code| words.contains(&code.name()));
-    Some(match () {
-        () if !is_our_reason(&hold.reason) => "rackqual did not drain it",
-        () if is_simulated && !words.contains(&"(simulated)") => "the test was simulated",
-        () if codes.any(is_of_wrong_data) => "it gave wrong data, which no pass clears",
-        () if !hold.may_return => "its test did not begin with --return-to-service",
-        () => return None,
-    })
 }

@@ -1,6 +1,7 @@
 mod burn_in;
 mod choice;
 mod drained;
+mod returning;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::num::NonZeroUsize;
