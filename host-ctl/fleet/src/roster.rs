@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rackqual_model::output::draft_beside;
@@ -39,9 +39,13 @@ struct Stored<T> {
 }
 
 impl Roster {
+    pub fn path_in(dir: &Path) -> PathBuf {
+        dir.join(FILE)
+    }
+
     /// `None` if `fleet run` did not make this folder.
     pub fn in_folder(dir: &Path) -> Result<Option<Self>> {
-        Self::read(&dir.join(FILE))
+        Self::read(&Self::path_in(dir))
     }
 
     /// `None` if `fleet fabric` did not make this folder.

@@ -152,7 +152,7 @@ impl<'a> Judge<'a> {
         let unavailable = nvml_error.map(|error| {
             format!("NVML, and with it serial numbers and the check for other users ({error})")
         });
-        let node = NodeReport {
+        let mut node = NodeReport {
             name: header.node.clone(),
             verdict: verdict.unwrap_or(Verdict::Inconclusive),
             simulated: header.simulated || results.iter().any(|result| result.simulated),
@@ -175,7 +175,9 @@ impl<'a> Judge<'a> {
             build: self.build().clone(),
             overrides: header.plan.overrides.clone(),
             unavailable: unavailable.collect(),
+            other_serials: Vec::new(),
         };
+        node.other_serials = fleet::identity::other_serials(history, &node);
         (node, results)
     }
 

@@ -75,6 +75,9 @@ pub struct Spec {
     pub slowed_by: &'static [Code],
     /// Its jobs on the host run in the GPUs' time, and claim what they need. Any other has the node to itself.
     pub runs_beside_gpus: bool,
+    /// The metrics that count its part's pieces, such as disks. A retest that reaches fewer of them, or
+    /// reads less of them, clears no failure.
+    pub reach: &'static [&'static str],
 }
 
 impl Spec {

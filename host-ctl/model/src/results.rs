@@ -88,6 +88,9 @@ pub struct NodeReport {
     pub overrides: Vec<Setting>,
     /// What could not be known.
     pub unavailable: Vec<String>,
+    /// Each part that only a reading knows, such as a disk, with its serial number.
+    #[serde(skip)]
+    pub other_serials: Vec<(String, String)>,
 }
 
 /// Of a reading of `rackqual watch`.
@@ -150,6 +153,14 @@ impl NodeReport {
             uuid: rail.guid.as_deref(),
         });
         gpus.chain(dpus).chain(nics).chain(rails)
+    }
+
+    /// The assets, and then the other parts that have serial numbers.
+    pub fn all_parts(&self) -> impl Iterator<Item = Asset<'_>> {
+        let others = self.other_serials.iter();
+        let others =
+            others.map(|(name, serial)| Asset { name, serial: Some(serial), ..Asset::default() });
+        self.assets().chain(others)
     }
 
     /// That of `gpu0` for `gpu0/sm41` too.

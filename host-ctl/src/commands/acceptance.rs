@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn execute(Arguments { sources, output }: &Arguments) -> Result<u8> {
     let report = sources.gather(Keep::Record)?;
-    let criteria: Vec<&Path> = sources.other_files().collect();
+    let criteria = sources.other_files();
     let delivered = deliver_to(output.as_deref(), |out| acceptance::write(&report, &criteria, out));
     Ok(report.verdict.max(delivered).exit_status())
 }

@@ -63,9 +63,11 @@ impl Sources {
     }
 
     /// Those besides the journals.
-    pub fn other_files(&self) -> impl Iterator<Item = &Path> {
+    pub fn other_files(&self) -> Vec<PathBuf> {
         let files = [&self.criteria.limits, &self.criteria.baseline, &self.inventory];
-        files.into_iter().filter_map(|file| file.as_deref())
+        let rosters = self.paths.iter().map(|dir| Roster::path_in(dir));
+        let rosters = rosters.filter(|path| self.inventory.is_none() && path.exists());
+        files.into_iter().flatten().cloned().chain(rosters).collect()
     }
 }
 

@@ -132,12 +132,22 @@ impl<'a> Concern<'a> {
             Whereabouts::Presumed(_) => true,
             Whereabouts::Absent => false,
         };
+        let reaches_as_far = || {
+            self.knows_as_much(retest)
+                && then.marks.reach_is_kept(check, self.place, (&later.marks, place))
+        };
         then.marks.are_met(check, self.place, (&later.marks, place))
+            && (check.reach.is_empty() || !self.is_failure() || reaches_as_far())
             && self.whereabouts(later).all(took_part)
             && (!by(Layer::Override) || expects_as_much(&later.terms, &then.terms))
             && (check.role != Role::Passive
                 || !self.is_failure()
                 || self.reads_as_much(later, retest) && checks_of(then).all(repeats))
+    }
+
+    fn knows_as_much(self, retest: &CheckResult) -> bool {
+        let was_unknown = |signal| self.result().unknown.contains(signal);
+        self.run.node.imported.is_some() || retest.unknown.iter().all(was_unknown)
     }
 
     /// Counters rise and errors are logged under load, so a reading is only as good as the load
@@ -146,8 +156,7 @@ impl<'a> Concern<'a> {
         let is_of_a_device = later.node.assets().any(|part| part.name == retest.device);
         let mut loads =
             later.results.iter().filter(|it| !is_of_a_device || it.device == retest.device);
-        let was_unknown = |signal| self.result().unknown.contains(signal);
-        (self.run.node.imported.is_some() || retest.unknown.iter().all(was_unknown))
+        self.knows_as_much(retest)
             && later.terms.xids == self.run.terms.xids
             && loads.all(|load| load.status != Some(Verdict::Inconclusive))
     }

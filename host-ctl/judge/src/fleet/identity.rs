@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rackqual_model::journal::Nic;
+use rackqual_model::journal::{History, Nic, SERIAL};
+use rackqual_model::machine::NODE;
 use rackqual_model::results::{Asset, NodeReport};
 
 use super::Run;
@@ -57,10 +58,10 @@ pub fn find<'a>(then: &NodeReport, label: &'a str, now: &'a NodeReport) -> Where
         let same = now.nics.iter().find(|other| is_one_port(nic, other));
         return same.map_or(Whereabouts::Absent, |same| Whereabouts::Presumed(&same.name));
     }
-    let known = then.assets().find(|part| part.name == label && number_of(*part).is_some());
+    let known = then.all_parts().find(|part| part.name == label && number_of(*part).is_some());
     let Some(part) = known else { return Whereabouts::Presumed(label) };
     // Two GPUs on one board share a serial number.
-    let alike = now.assets().filter(|other| is_same(&part, other) == Some(true));
+    let alike = now.all_parts().filter(|other| is_same(&part, other) == Some(true));
     if let Some(same) = alike.max_by_key(|other| (other.uuid == part.uuid, other.name == label)) {
         return Whereabouts::Same(same.name);
     }
@@ -69,9 +70,9 @@ pub fn find<'a>(then: &NodeReport, label: &'a str, now: &'a NodeReport) -> Where
         Some(_) => other.uuid.is_some() && other.pci_address == part.pci_address,
         None => other.name == label,
     };
-    match now.assets().find(is_in_its_place) {
+    match now.all_parts().find(is_in_its_place) {
         Some(other) if is_same(&part, &other).is_none() => Whereabouts::Presumed(other.name),
-        Some(other) if then.assets().all(|old| is_same(&old, &other) != Some(true)) => {
+        Some(other) if then.all_parts().all(|old| is_same(&old, &other) != Some(true)) => {
             Whereabouts::Replaced(other.name)
         }
         _ => Whereabouts::Absent,
@@ -90,6 +91,23 @@ pub fn serials(node: &NodeReport) -> impl Iterator<Item = (&str, &str)> {
     let is_left_out = |name| node.devices.iter().any(|gpu| gpu.name == name && !gpu.selected);
     let tested = node.assets().filter(move |part| !is_left_out(part.name));
     tested.filter_map(|part| Some((part.name, number_of(part)?)))
+}
+
+/// Those that only the readings give, each after its part's name.
+pub(crate) fn other_serials(history: &History, node: &NodeReport) -> Vec<(String, String)> {
+    let of_node = history.health.get(NODE).and_then(|digest| digest.facts.get(NODE));
+    let chassis = of_node.and_then(|facts| facts.get("chassis_serial"));
+    let mut all = Vec::from_iter(chassis.map(|serial| ("chassis".to_owned(), serial.clone())));
+    for (device, digest) in &history.health {
+        let is_a_dpu = node.dpus.iter().any(|dpu| dpu.name == *device);
+        let name =
+            |owner: &String| if is_a_dpu { format!("{device}/{owner}") } else { owner.clone() };
+        let serials = digest.facts.iter().filter_map(|(owner, it)| Some((owner, it.get(SERIAL)?)));
+        let others =
+            serials.filter(|(_, serial)| node.assets().all(|it| it.serial != Some(serial)));
+        all.extend(others.map(|(owner, serial)| (name(owner), serial.clone())));
+    }
+    all
 }
 
 /// A part that has moved is in two nodes' last runs. A number that is in more is many parts'.

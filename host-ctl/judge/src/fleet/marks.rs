@@ -89,6 +89,16 @@ impl Marks {
         })
     }
 
+    /// Whether a retest's result has reached as many of its part's pieces as this one.
+    pub fn reach_is_kept(&self, check: &Spec, result: usize, retest: (&Self, usize)) -> bool {
+        let counts_pieces =
+            |mark: &&Mark| check.reach.contains(&&*check.metrics[usize::from(mark.metric)].name);
+        self.figures_of(result).filter(counts_pieces).all(|then| {
+            let mut now = retest.0.figures_of(retest.1);
+            now.any(|now| now.metric == then.metric && now.value >= then.value)
+        })
+    }
+
     /// Whether a retest's result has a figure within each limit that this one missed.
     pub fn are_met(&self, check: &Spec, result: usize, retest: (&Self, usize)) -> bool {
         let figures = retest.0.figures_of(retest.1);

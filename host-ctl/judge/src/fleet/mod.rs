@@ -5,7 +5,7 @@ pub mod clock;
 mod concern;
 mod figures;
 pub mod history;
-mod identity;
+pub(crate) mod identity;
 mod marks;
 pub mod norms;
 pub mod outliers;

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use rackqual_model::baseline::Kind;
 use rackqual_model::build::Build;
 use rackqual_model::catalogue::INVENTORY;
-use rackqual_model::journal::{History, SERIAL};
+use rackqual_model::journal::History;
 use rackqual_model::machine::NODE;
 use rackqual_model::plan::Terms;
 use rackqual_model::results::{CheckResult, Finding, NodeReport, Verdict};
@@ -29,8 +29,8 @@ pub struct Run {
     pub figures: Vec<Figure>,
     /// Each component, with its version.
     pub firmware: BTreeSet<(&'static str, String)>,
-    /// Each part that only a health reading knows, such as a disk, with its serial number.
-    pub other_serials: Vec<(String, String)>,
+    /// Whether a baseline had figures for its kind.
+    pub has_baseline: bool,
     pub terms: Terms,
     /// When it last took up its work, if it was ever stopped.
     resumed: Option<String>,
@@ -61,7 +61,7 @@ impl Run {
             kind: (!figures.is_empty())
                 .then(|| Kind { simulated: node.simulated, ..Kind::of(history) }),
             firmware: firmware(history, &node.build),
-            other_serials: other_serials(history, &node),
+            has_baseline: history.baseline.as_ref().is_some_and(|it| it.shortcoming().is_none()),
             terms: history.header.plan.clone(),
             resumed: history.resumptions.last().map(|resumption| resumption.time.clone()),
             doubt: None,
@@ -118,19 +118,19 @@ impl Run {
     }
 }
 
-fn other_serials(history: &History, node: &NodeReport) -> Vec<(String, String)> {
-    let facts = history.health.values().flat_map(|digest| &digest.facts);
-    let serials = facts.filter_map(|(part, facts)| Some((part, facts.get(SERIAL)?)));
-    let others = serials.filter(|(_, serial)| node.assets().all(|it| it.serial != Some(serial)));
-    others.map(|(part, serial)| (part.clone(), serial.clone())).collect()
-}
-
 fn firmware(history: &History, build: &Build) -> BTreeSet<(&'static str, String)> {
     let mut versions = BTreeSet::new();
     let driver = history.host.iter().filter_map(|host| host.driver_version.as_ref());
     versions.extend(driver.map(|version| ("driver", version.to_string())));
-    for (component, fact) in [("BIOS", "bios"), ("BMC", "bmc"), ("kernel", "kernel")] {
-        versions.extend(build.get(NODE, fact).map(|version| (component, version.into())));
+    for (component, kind, fact) in [
+        ("BIOS", NODE, "bios"),
+        ("BMC", NODE, "bmc"),
+        ("kernel", NODE, "kernel"),
+        ("Fabric Manager", NODE, "fabric_manager"),
+        ("GSP", "gpu", "gsp"),
+    ] {
+        let each = build.parts_of(kind).into_iter().filter_map(|part| build.get(part, fact));
+        versions.extend(each.map(|version| (component, version.into())));
     }
     for facts in history.health.values().flat_map(|digest| digest.facts.values()) {
         for (component, fact) in [("VBIOS", "vbios"), ("NIC firmware", "firmware")] {

@@ -109,8 +109,12 @@ fn carried<'a>(concern: Concern<'a>, later: &[&'a Run]) -> Finding {
     let passed = |later: &&Run| {
         concern.retest_in(later).is_some_and(|it| later.results[it].status == Some(Verdict::Pass))
     };
+    let has_no_serial = concern.whereabouts(run).all(|it| matches!(it, Whereabouts::Presumed(_)));
     let why = match () {
         () if run.doubt.is_some() => "its clock was wrong, so no run is known to be later".into(),
+        () if concern.is_wrong_data() && has_no_serial => {
+            "wrong data stands until it is waived, since no serial number tells a new part".into()
+        }
         () if concern.is_wrong_data() => {
             "wrong data stands until the part is replaced, or it is waived".into()
         }

@@ -29,12 +29,11 @@ fn number_of(part: Asset<'_>) -> Option<&str> {
     part.serial.or(part.uuid)
 }
 
-/// A run on a part that has since been replaced says nothing of the new one.
-fn has_the_same_parts(then: &NodeReport, now: &NodeReport) -> bool {
-    then.assets().all(|old| {
-        let new = now.assets().find(|new| new.name == old.name).and_then(number_of);
-        new.zip(number_of(old)).is_none_or(|(new, old)| new == old)
-    })
+/// A run on a part that has since been replaced says nothing of the new one. `newest` has each part's
+/// number from the newest run that read it, and takes those that only this one did.
+fn has_the_same_parts<'a>(then: &'a NodeReport, newest: &mut BTreeMap<&'a str, &'a str>) -> bool {
+    let numbered = then.all_parts().filter_map(|part| Some((part.name, number_of(part)?)));
+    numbered.filter(|&(name, number)| *newest.entry(name).or_insert(number) != number).count() == 0
 }
 
 impl<'a> Evidence<'a> {
@@ -42,10 +41,12 @@ impl<'a> Evidence<'a> {
         let extras = report.fleet.iter().flat_map(|fleet| &fleet.extras);
         let of_node = |((node, results), extra): ((&'a NodeReport, &'a Vec<_>), &'a Extra)| {
             let earlier = extra.earlier.iter().map(|it| (&it.run.node, &it.run.results[..]));
-            let alike = earlier.filter(|(then, _)| {
+            let numbered = node.all_parts().filter_map(|it| Some((it.name, number_of(it)?)));
+            let mut newest = BTreeMap::from_iter(numbered);
+            let alike = earlier.filter(|&(then, _)| {
                 then.simulated == node.simulated
                     && then.imported.is_none()
-                    && has_the_same_parts(then, node)
+                    && has_the_same_parts(then, &mut newest)
             });
             Self { node, extra, runs: [(node, &results[..])].into_iter().chain(alike).collect() }
         };
@@ -104,9 +105,8 @@ impl<'a> Evidence<'a> {
     /// Each part that has a serial number or a UUID, with that number.
     pub fn serials(&self) -> Vec<(&'a str, &'a str)> {
         let mut seen = BTreeSet::new();
-        let parts = self.runs.iter().flat_map(|run| run.0.assets());
+        let parts = self.runs.iter().flat_map(|run| run.0.all_parts());
         let numbered = parts.filter_map(|part| Some((part.name, number_of(part)?)));
-        let others = self.extra.other_serials.iter().map(|(part, serial)| (&**part, &**serial));
-        numbered.chain(others).filter(|(name, _)| seen.insert(*name)).collect()
+        numbered.filter(|(name, _)| seen.insert(*name)).collect()
     }
 }

@@ -4,10 +4,11 @@ mod coverage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use quick_xml::escape::escape;
 use rackqual_checks::catalogue;
+use rackqual_fleet::FABRIC_ROSTER;
 use rackqual_fleet::hostlist::fold;
 use rackqual_model::codes::{Code, Effect};
 use rackqual_model::output::printable;
@@ -51,7 +52,7 @@ fn table(id: &str, title: &str, about: &str, headings: &[&str], rows: Rows) -> S
 
 /// `report` must have been gathered with `Keep::Record`. `criteria` are any files that it was judged
 /// by, besides the journals.
-pub fn write(report: &Report, criteria: &[&Path], out: &mut impl Write) -> io::Result<()> {
+pub fn write(report: &Report, criteria: &[PathBuf], out: &mut impl Write) -> io::Result<()> {
     let fleet = report.fleet.as_ref().ok_or_else(|| io::Error::other("it is no fleet's report"))?;
     let nodes = Evidence::all(report);
     let mark = if report.simulated { " (SIMULATED: not a test of real hardware)" } else { "" };
@@ -177,10 +178,14 @@ fn by_words<'a>(all: impl Iterator<Item = ([String; 2], &'a str)>) -> Rows {
 }
 
 fn plans(fleet: &Fleet) -> Rows {
-    by_words(fleet.sources.iter().map(|Source { terms, node, simulated: is_simulated, .. }| {
+    by_words(fleet.sources.iter().map(|source| {
+        let Source { terms, node, simulated: is_simulated, has_baseline, .. } = source;
         let settings = terms.overrides.iter().filter(|set| !set.is("profile") && !set.is("checks"));
         let settings = settings.map(|set| format!("{} = {}", set.key, set.value));
-        let plan = lines([terms.checks.join(", ")].into_iter().chain(settings));
+        let settings =
+            settings.chain(terms.pins_and_commands().map(|(key, it)| format!("{key} = {it}")));
+        let baseline = has_baseline.then(|| "Judged against a baseline".into());
+        let plan = lines([terms.checks.join(", ")].into_iter().chain(settings).chain(baseline));
         ([format!("{}{}", terms.profile, simulated(*is_simulated)), plan], &**node)
     }))
 }
@@ -255,12 +260,13 @@ fn each_node(nodes: &[Evidence], fleet: &Fleet) -> Rows {
     rows.into_iter().map(|(_, row)| row).collect()
 }
 
-fn checksums(fleet: &Fleet, criteria: &[&Path]) -> Rows {
-    let mut files: BTreeSet<PathBuf> = criteria.iter().map(Into::into).collect();
+fn checksums(fleet: &Fleet, criteria: &[PathBuf]) -> Rows {
+    let mut files: BTreeSet<PathBuf> = criteria.iter().cloned().collect();
     files.extend(fleet.damaged.iter().map(|damage| damage.journal.clone().into()));
     for Source { journal, .. } in &fleet.sources {
         files.insert(journal.clone());
         files.extend(Some(waiver::path_beside(journal)).filter(|path| path.exists()));
+        files.extend(Some(journal.with_file_name(FABRIC_ROSTER)).filter(|path| path.exists()));
     }
     let sum = |path: &PathBuf| {
         // A pipe would never end.

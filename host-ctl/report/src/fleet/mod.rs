@@ -112,7 +112,6 @@ pub struct Extra {
     /// Its other runs, the newest first.
     pub earlier: Vec<Earlier>,
     pub is_repaired: bool,
-    pub other_serials: Vec<(String, String)>,
 }
 
 pub struct Earlier {
@@ -129,6 +128,7 @@ pub struct Source {
     pub started: String,
     pub simulated: bool,
     pub terms: Terms,
+    pub has_baseline: bool,
 }
 
 #[derive(Serialize)]
@@ -274,7 +274,6 @@ fn judge_together(found: Found, roster: Option<Roster>, options: &Gather) -> Res
         fleet.extras.push(Extra {
             earlier,
             is_repaired,
-            other_serials: run.other_serials,
             fabric_journal: added,
             journal: run.path,
             peer_group,
@@ -300,7 +299,7 @@ fn is_repaired(current: &Run, earlier: Option<&Vec<Earlier>>) -> bool {
     current.node.verdict == Verdict::Pass && earlier.into_iter().flatten().any(has_failed)
 }
 
-fn source(Run { path, node, terms, .. }: &Run) -> Source {
+fn source(Run { path, node, terms, has_baseline, .. }: &Run) -> Source {
     Source {
         journal: path.clone(),
         node: node.name.clone(),
@@ -308,6 +307,7 @@ fn source(Run { path, node, terms, .. }: &Run) -> Source {
         started: node.started.clone(),
         simulated: node.simulated,
         terms: terms.clone(),
+        has_baseline: *has_baseline,
     }
 }
 
