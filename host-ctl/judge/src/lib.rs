@@ -130,7 +130,7 @@ impl<'a> Judge<'a> {
             Subject::ALL.into_iter().flat_map(|subject| self.results_on(subject)).collect();
         // A GPU that is unlisted takes part in the diagnosis, since the kernel's log may say why.
         results.push(self.result(INVENTORY, NODE, bus::findings(history)));
-        watch::add_findings(history, &mut results);
+        watch::add_findings(self, &mut results);
         diagnosis::explain(self, &mut results);
         amd::doubt_what_all_share(self, &mut results);
         let mut findings = results.pop().map(|of_bus| of_bus.findings).unwrap_or_default();

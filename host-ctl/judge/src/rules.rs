@@ -2,6 +2,7 @@
 
 use rackqual_model::catalogue::{Catalogue, Spec};
 use rackqual_model::metric::Metric;
+use rackqual_model::plan::Terms;
 use rackqual_model::results::{CheckResult, Finding, JudgedMetric};
 
 use crate::fleet::{Compared, Run};
@@ -77,6 +78,11 @@ pub trait Rules: Sync {
     /// later run asked as much of `part`.
     fn is_asked_again(&self, _part: &str, _then: &Run, _later: &Run) -> Option<bool> {
         None
+    }
+
+    /// Whether the plan says that this sensor is wrong by design, so that `watch` does not miss its part.
+    fn ignores_sensor(&self, _: &Terms, _name: &str) -> bool {
+        false
     }
 
     /// A result for each case, in order, and then any for pieces of a part. A check whose figures must

@@ -151,7 +151,9 @@ fn watched(families: &mut Families, labels: &str, node: &NodeReport) {
     }
     for (device, followed) in after.devices.iter().filter(|(_, it)| it.read_at >= after.watched) {
         for (owner, numbers) in &followed.numbers {
-            for (name, &value) in numbers {
+            let is_fresh =
+                |name: &String| !followed.unread.contains(&(owner.clone(), name.clone()));
+            for (name, &value) in numbers.iter().filter(|(name, _)| is_fresh(name)) {
                 let labels = with(labels, &[("device", device), ("owner", owner), ("name", name)]);
                 let help = "A counter, flag or sensor, as the hardware gave it";
                 families.plain("reading", help, &labels, value as f64);

@@ -170,7 +170,34 @@ pub(super) fn comes_and_goes(device: &Path) -> bool {
     Files::new(device.into(), 1).derived_from().is_some()
 }
 
+/// Where an RDMA device is and what it is, and its first port's rate.
+pub(super) fn card_signs(device: &Path) -> Vec<Sign> {
+    let (files, owner) = (Files::new(device.into(), 1), &name(device));
+    let Some(function) = &files.function else { return Vec::new() };
+    let marks = [
+        device.join("hca_type"),
+        device.join("board_id"),
+        function.join("max_link_width"),
+        files.port.join("link_layer"),
+    ];
+    let make: Option<Vec<String>> = marks.iter().map(|file| read(file)).collect();
+    let mut signs = vec![Sign::fact(owner, Sign::FUNCTION, name(function))];
+    signs.extend(make.map(|make| Sign::fact(owner, Sign::MAKE, make.join(" "))));
+    signs.extend(files.bits_per_second().map(|rate| Sign::number(owner, "port_rate", rate)));
+    signs
+}
+
 impl Sysfs {
+    /// The cards' functions that are kept for a virtual machine, and so have no RDMA device.
+    pub(super) fn lent_functions(&self) -> Vec<Sign> {
+        let lent = |address: String| {
+            let event = self.attribute(&address, "uevent")?;
+            let driver = event.lines().find_map(|line| line.strip_prefix("DRIVER="))?;
+            driver.contains("vfio").then(|| Sign::fact(&address, Sign::LENT_BY, driver))
+        };
+        self.devices_of(MELLANOX, NETWORK_CLASS).into_iter().filter_map(lent).collect()
+    }
+
     fn rdma_class(&self) -> PathBuf {
         self.0.join("class/infiniband")
     }

@@ -128,7 +128,9 @@ impl Sysfs {
             signs.extend(
                 read(&device.join("fw_ver")).map(|version| Sign::fact(&owner, "firmware", version)),
             );
+            signs.extend(super::rdma::card_signs(&device));
         }
+        signs.extend(self.lent_functions());
         signs
     }
 

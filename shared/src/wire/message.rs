@@ -76,6 +76,12 @@ pub enum Sign {
 impl Sign {
     /// The owner of a number of this name comes and goes in normal use, so `watch` does not miss it.
     pub const TRANSIENT: &str = "transient";
+    /// A fact of an RDMA device: its PCI function, which it keeps when it is renamed.
+    pub const FUNCTION: &str = "function";
+    /// A fact of an RDMA device: its chip, board, lanes and link layer. Its like have the same.
+    pub const MAKE: &str = "make";
+    /// A fact of a PCI function: the driver that keeps it for a virtual machine.
+    pub const LENT_BY: &str = "lent_by";
 
     pub fn number(owner: &str, name: impl core::fmt::Display, value: u64) -> Self {
         Self::Number { owner: clip(owner), name: clip(name), value }

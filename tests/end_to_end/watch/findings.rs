@@ -102,6 +102,43 @@ fn a_state_is_cleared_by_the_next_reading_and_an_event_is_not() {
 }
 
 #[test]
+fn a_grave_event_outlasts_a_clean_day_and_errors_on_a_link_do_not() {
+    let mut node = Node::watched();
+    let report = node.read("--fault ecc-uncorrectable@gpu3,pcie-replays@gpu5").report("fail");
+    assert_eq!(report.blames(), ["ecc-uncorrectable@gpu3", "pcie-replays@gpu5"]);
+    node.restart().read("");
+    node.wait(100.0).finds("fail", &["ecc-uncorrectable@gpu3"]);
+    node.waive("gpu3").finds("pass", &[]);
+}
+
+#[test]
+fn a_counter_that_misses_a_reading_loses_no_rise_and_is_not_exported_meanwhile() {
+    let mut node = Node::watched();
+    node.set(RAIL, "ports/1/counters/link_downed", "");
+    let series = node.call("watch --once --state state --format prometheus").stdout;
+    let is_given = |port: &str| series.contains(&format!(r#"owner="{port}",name="link_downed""#));
+    assert_eq!([RAIL, "mlx5_0"].map(is_given), [false, true]);
+    node.count(RAIL, "link_downed", 2).finds("fail", &["port-flaps@rail1"]);
+}
+
+#[test]
+fn a_weeks_lost_links_are_not_taken_for_a_days() {
+    let mut node = Node::watched();
+    node.wait(168.0).count(RAIL, "link_downed", 2).finds("pass", &["port-blip@rail1"]);
+    node.finds("pass", &["port-blip@rail1"]);
+    node.wait(168.0).count(RAIL, "link_downed", 16).finds("fail", &["port-flaps@rail1"]);
+}
+
+#[test]
+fn a_storage_port_that_is_slower_than_its_twin_warns() {
+    let mut node = Node::new();
+    node.set(STORAGE, "ports/1/rate", "100 Gb/sec (4X EDR)");
+    let report = node.finds("pass", &["port-lags@mlx5_1"]);
+    assert_has(report.message("port-lags"), "mlx5_7 at 400");
+    node.set(STORAGE, "board_id", "MT_0000000894").finds("pass", &[]);
+}
+
+#[test]
 fn a_new_serial_number_clears_what_the_old_part_did() {
     let mut node = Node::watched();
     node.read("--fault ecc-uncorrectable@gpu3").report("fail");

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use rackqual_model::codes::{Code, Definition, Effect};
-use rackqual_model::journal::Track;
+use rackqual_model::journal::{Digest, Track};
 use rackqual_model::results::Finding;
+use rackqual_model::units::Unit;
 use rackqual_shared::wire::Sign;
 
 /// One port's numbers.
@@ -48,7 +49,14 @@ const PORT_PAST: Code = Code::Own(&Definition {
     action: "Run rackqual watch, or the quick profile, to see whether they still rise.",
     cause: Some("hardware"),
 });
-pub const CODES: [Code; 2] = [COUNTER_FULL, PORT_PAST];
+const PORT_LAGS: Code = Code::Own(&Definition {
+    name: "port-lags",
+    effect: Effect::Warn,
+    meaning: "An RDMA port that is no rail has trained to a lower rate than another of its make",
+    action: "None, if they serve different networks. Otherwise check the switch port's speed, and reseat the cable at both ends.",
+    cause: Some("hardware"),
+});
+pub const CODES: [Code; 3] = [COUNTER_FULL, PORT_PAST, PORT_LAGS];
 
 fn is_full(name: &str, value: u64) -> bool {
     CEILINGS.iter().any(|(ceiling, names)| value == *ceiling && names.contains(&name))
@@ -77,6 +85,23 @@ pub fn doubts(part: &str, port: &str, tracks: &Tracks) -> Vec<Finding> {
     let high =
         finding(PORT_PAST, &|name, track| is_high(name, track) && !is_full(name, track.after));
     full.into_iter().chain(high).collect()
+}
+
+/// Only a warning, since nothing says that two such ports are cabled to the same network.
+pub fn lagging(digest: &Digest, ports: &[&str]) -> Vec<Finding> {
+    let rate = |port: &str| {
+        let rate = digest.track(port, "port_rate")?.after;
+        digest.track(port, Sign::TRANSIENT).is_none().then_some(rate)
+    };
+    let lags = |port: &&str| {
+        let (own, make) = (rate(port)?, digest.fact(port, Sign::MAKE)?);
+        let like = ports.iter().filter(|other| digest.fact(other, Sign::MAKE) == Some(make));
+        let (best, other) = like.filter_map(|other| Some((rate(other)?, other))).max()?;
+        let [now, theirs] = [own, best].map(|rate| Unit::BitsPerSecond.show(rate as f64));
+        let message = format!("its link runs at {now}, and that of {other} at {theirs}");
+        (own < best).then(|| Finding::new(PORT_LAGS, port, message))
+    };
+    ports.iter().filter_map(lags).collect()
 }
 
 fn most(tracks: &Tracks, names: &[&str], figure: impl Fn(&Track) -> Option<u64>) -> Option<u64> {

@@ -306,7 +306,9 @@ fn findings(case: Case) -> Vec<Finding> {
         None => {
             findings.extend(lost_gpus(case, digest));
             let own = digest.tracks.iter().filter(|(owner, _)| !is_left_to_nic_health(case, owner));
+            let names = Vec::from_iter(own.clone().map(|(owner, _)| owner.as_str()));
             findings.extend(own.flat_map(|(owner, tracks)| ports::doubts(owner, owner, tracks)));
+            findings.extend(ports::lagging(digest, &names));
         }
     }
     for logged in kernel_log::findings(case) {

@@ -2,7 +2,7 @@
 //!
 //! The reading before is the first of a run's two, so each check judges its own counters as in any run.
 //! This module adds what two readings cannot show, and knows no check: findings that came of an event
-//! in the last day, and parts that are gone.
+//! in an earlier reading, and parts that are gone.
 
 mod parts;
 
@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use rackqual_model::catalogue::Subject;
 use rackqual_model::codes::{Code, Effect};
 use rackqual_model::journal::History;
-use rackqual_model::journal::watch::{KnownPart, Recollection, Sighting, Total};
+use rackqual_model::journal::watch::{KnownPart, Recollection, Sighting, Total, outlasts_a_day};
 use rackqual_model::results::{CheckResult, Finding};
 use rackqual_model::units::Unit;
 
@@ -21,12 +21,13 @@ use crate::{Judge, Rulebook};
 const MOST_SIGHTINGS: usize = 200;
 
 /// The last of `results` is the one for the node as a whole.
-pub(crate) fn add_findings(history: &History, results: &mut [CheckResult]) {
+pub(crate) fn add_findings(judge: &Judge, results: &mut [CheckResult]) {
+    let history = judge.history;
     let (Some(earlier), Some(whole)) = (&history.watch, results.len().checked_sub(1)) else {
         return;
     };
-    let present = parts::present(history);
-    let mut gone = parts::findings(history, earlier, &present);
+    let present = parts::present(judge);
+    let mut gone = parts::findings(judge, earlier, &present);
     // A check that has missed the part itself says more about it.
     gone.retain(|part| {
         let mut found = results.iter().flat_map(|result| &result.findings);
@@ -78,10 +79,13 @@ pub fn remember(rulebook: &'static Rulebook, history: &mut History) -> Option<Re
     // Whatever is still found with no rise and no kernel line is a state, which each reading sees afresh.
     let states = history.health.iter().map(|(name, it)| (name.clone(), it.states_only())).collect();
     let whole = std::mem::replace(&mut history.health, states);
+    history.watch.as_mut()?.asks_only_for_states = true;
     let of_states = plain_results(rulebook, history);
+    history.watch.as_mut()?.asks_only_for_states = false;
     history.health = whole;
 
-    let present = parts::present(history);
+    let judge = &Judge::new(rulebook, history);
+    let present = parts::present(judge);
     let replaced = memory.parts.iter().filter(|known| {
         known.serial.is_some() && serial_of(&known.name, &present) != known.serial.as_ref()
     });
@@ -111,7 +115,8 @@ pub fn remember(rulebook: &'static Rulebook, history: &mut History) -> Option<Re
         .sightings
         .sort_by_cached_key(|it| code_of(history, it).map(Code::effect) != Some(Effect::Fail));
     memory.sightings.truncate(MOST_SIGHTINGS);
-    let gone = parts::gone(&memory.parts, &present);
+    let mut gone = parts::gone(judge, &memory.parts, &present);
+    gone.iter_mut().for_each(|part| part.patience = part.patience.saturating_sub(1));
     memory.parts = [present, gone].concat();
     Some(memory)
 }
@@ -139,6 +144,7 @@ fn add_sighting(
         first: earlier.map_or(date.into(), |it| it.first),
         last: date.into(),
         seen_at: memory.watched,
+        outlasts_a_day: outlasts_a_day(finding.code),
     };
     memory.sightings.insert(0, sighting);
 }

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::watch::DAY;
+
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Track {
     pub before: u64,
@@ -24,6 +26,9 @@ pub struct Track {
     /// Under `watch`, how far it rose in the day before this reading.
     #[serde(skip)]
     pub(super) earlier_rises: Option<u64>,
+    /// Under `watch`, the seconds since the reading before.
+    #[serde(skip)]
+    gap: f64,
 }
 
 impl Track {
@@ -32,13 +37,20 @@ impl Track {
     }
 
     /// Only a rise is taken from an earlier reading. A state that has passed since is over.
-    pub(super) fn recalled(value: u64) -> Self {
-        Self { before: value, after: value, is_recalled: true, ..Self::default() }
+    pub(super) fn recalled(value: u64, gap: f64) -> Self {
+        Self { before: value, after: value, is_recalled: true, gap, ..Self::default() }
+    }
+
+    /// A rise since a reading that is over a day old counts only by one day's share of it.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+    pub(super) fn rise_in_a_day(&self) -> Option<u64> {
+        let share = |rise: u64| (rise as f64 * DAY / self.gap).ceil() as u64;
+        self.rise.map(|rise| if self.gap > DAY { share(rise) } else { rise })
     }
 
     /// Under `watch`, how far it has risen in the last day, through any restart or reset.
     pub fn day_of_rises(&self) -> Option<u64> {
-        Some(self.earlier_rises?.saturating_add(self.rise.unwrap_or(0)))
+        Some(self.earlier_rises?.saturating_add(self.rise_in_a_day().unwrap_or(0)))
     }
 
     /// A step across a restart is not counted, since links count errors as they come up.

@@ -63,12 +63,14 @@ pub struct Digest {
 
 /// A fact that tells an owner from the one that had its name before.
 pub const SERIAL: &str = "serial";
+/// The name of the sensor by which an owner is known. A sensor may miss a reading now and then.
+pub const SENSED_BY: &str = "sensor";
 
 impl Digest {
     /// As an earlier reading of `watch` left it, `at` seconds into this journal.
     pub(super) fn recalling(earlier: &Followed, at: f64) -> Self {
         let recall = |numbers: &BTreeMap<String, u64>| {
-            numbers.iter().map(|(name, &value)| (name.clone(), Track::recalled(value))).collect()
+            numbers.iter().map(|(name, &it)| (name.clone(), Track::recalled(it, -at))).collect()
         };
         Self {
             readings: earlier.readings,
@@ -103,7 +105,11 @@ impl Digest {
     }
 
     pub fn serial_of(&self, owner: &str) -> Option<&str> {
-        Some(self.facts.get(owner)?.get(SERIAL)?)
+        self.fact(owner, SERIAL)
+    }
+
+    pub fn fact(&self, owner: &str, name: &str) -> Option<&str> {
+        Some(self.facts.get(owner)?.get(name)?)
     }
 
     pub fn take(&mut self, at: f64, reading: Reading) {

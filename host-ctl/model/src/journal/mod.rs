@@ -12,7 +12,7 @@ mod writer;
 
 pub use burn_in::{Phase, Stage};
 pub use counter::Track;
-pub use health::{Digest, Reading, SERIAL};
+pub use health::{Digest, Reading, SENSED_BY, SERIAL};
 pub use history::{Dpu, History};
 pub use job::JobHistory;
 use rackqual_shared::wire::bus::Bus;

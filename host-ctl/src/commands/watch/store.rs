@@ -67,7 +67,7 @@ impl Store {
                 header.seed = seed.unwrap_or(last.header.seed);
                 memory = remember(rulebook(), &mut last).with_context(|| not_ours(&path))?;
                 if last.header.plan.checks.iter().any(|id| !header.plan.has(id)) {
-                    memory.parts.clear();
+                    memory.parts.iter_mut().for_each(|part| part.is_excused = !part.has_vanished);
                 }
                 let (node, results) = judge(&last);
                 store.verdict = Some(node.verdict);
@@ -83,7 +83,7 @@ impl Store {
             note(format_args!("rackqual: {error:#}"));
             Vec::new()
         });
-        store.waivers.iter().for_each(|waiver| memory.forget(&waiver.part));
+        store.waivers.iter().for_each(|waiver| memory.forget(waiver));
         let uptime = clock_gettime(ClockId::Boottime);
         memory.advance(
             rackqual_runner::boot_id(),
