@@ -168,3 +168,61 @@ fn watch_misses_a_dimm_that_both_sockets_have_lost() {
         "{blames:?}"
     );
 }
+
+/// The verdict on a node's runs so far, after each. A run is its flags, and an edit of its journal.
+fn verdicts_after(check: &str, runs: &[(&str, &dyn Fn(String) -> String)]) -> Vec<Option<i32>> {
+    let site = Site::new();
+    let add = |(number, (flags, edit)): (usize, &(&str, &dyn Fn(String) -> String))| {
+        let line = format!("run --simulate --node n1 --out all/{number} --check {check} {flags}");
+        site.call(&format!("{line} --profile quick"));
+        let path = format!("all/{number}/n1.jsonl");
+        site.write(&path, edit(std::fs::read_to_string(site.path(&path)).unwrap()));
+        site.call("report all").status
+    };
+    runs.iter().enumerate().map(add).collect()
+}
+
+#[test]
+fn a_retest_that_reaches_or_reads_less_clears_no_failure() {
+    let same = &|journal| journal;
+    let fewer = &|journal: String| journal.replace(r#""tested":32"#, r#""tested":16"#);
+    let runs: [(_, &dyn Fn(_) -> _); 3] =
+        [("--fault core-slow@cpu17=50%", same), ("", fewer), ("", same)];
+    assert_eq!(verdicts_after("host.cpu", &runs), [1, 1, 0].map(Some));
+
+    let edit_disks = |journal: String, edit: fn(&mut serde_json::Value) -> bool| {
+        let lines = journal.lines().filter_map(|line| {
+            let mut event: serde_json::Value = line.parse().unwrap();
+            let stays = event.pointer_mut("/observation/disk_state").is_none_or(edit);
+            stays.then(|| format!("{event}\n"))
+        });
+        lines.collect::<String>()
+    };
+    let gone = &|journal| edit_disks(journal, |disk| disk["number"] != 3);
+    let denied = &|journal| {
+        edit_disks(journal, |disk| {
+            disk["health"] = serde_json::json!({"Err": "Denied"});
+            true
+        })
+    };
+    let runs: [(_, &dyn Fn(_) -> _); 4] =
+        [("--fault disk-read-only@disk3", same), ("", gone), ("", denied), ("", same)];
+    assert_eq!(verdicts_after("host.disk", &runs), [1, 1, 1, 0].map(Some));
+}
+
+#[test]
+fn a_disks_wrong_data_is_cleared_by_a_new_disk_and_a_dimms_asks_for_a_waiver() {
+    let same = &|journal| journal;
+    let serial = format!("SIM{:08X}D2", rackqual_sim::batch_of("n1"));
+    let replaced = &|journal: String| journal.replace(&serial, "NEW7");
+    let runs: [(_, &dyn Fn(_) -> _); 3] =
+        [("--fault disk-corrupt@disk2", same), ("", same), ("", replaced)];
+    assert_eq!(verdicts_after("host.disk", &runs), [1, 1, 0].map(Some));
+
+    let site = Site::new();
+    for flags in ["all/1 --fault dimm-flip@dimm5", "all/2"] {
+        site.call(&format!("run --simulate --check host.memory --out {flags}"));
+    }
+    let report = site.call("report all --format json").report("fail");
+    assert!(report.message("dimm-miscompare").contains("stands until it is waived"));
+}

@@ -12,7 +12,7 @@ use rackqual_model::catalogue::Subject;
 use rackqual_model::fabric::discovery::discover;
 use rackqual_model::job::{Agents, Answer, Executor, Job, NicEnd, NicEnds, Participant, Purpose};
 use rackqual_model::journal::{
-    Contact, Device, Event, Header, Journal, NamedDpu, Nic, Ports, Survey, Task,
+    Contact, Device, Event, Header, History, Journal, NamedDpu, Nic, Ports, Survey, Task,
 };
 use rackqual_model::observations::METRIC;
 use rackqual_model::plan::{Profile, Setting};
@@ -374,6 +374,12 @@ impl Controller for Line<'_> {
 }
 
 impl Rehearsed {
+    /// Judges it again, with something in its history that no simulated fault gives.
+    pub fn amended(mut self, amend: impl FnOnce(&mut History)) -> Self {
+        amend(&mut self.journal.history);
+        Self { results: judge(&self.journal.history).1, ..self }
+    }
+
     /// Each different finding, as `code@part`, but for the notice that every AMD node has.
     pub fn blames(&self) -> Vec<String> {
         let findings = self.results.iter().flat_map(|result| &result.findings);

@@ -80,17 +80,6 @@ impl dyn Hardware {
     pub fn sysfs(&self) -> Sysfs {
         Sysfs(self.root().join("sys"))
     }
-
-    /// A guest's CPUs share their cores with others, and its ports and slots are made up.
-    pub(crate) fn is_virtual(&self) -> bool {
-        // The kernel works out only as many CPUs' entries as are read.
-        let mut first_cpu = String::new();
-        let _none_is_no_sign = File::open(self.root().join("proc/cpuinfo"))
-            .and_then(|file| file.take(8192).read_to_string(&mut first_cpu));
-        let maker = ["sys_vendor", "product_name"]
-            .map(|file| text(&self.root().join("sys/class/dmi/id"), file).unwrap_or_default());
-        first_cpu.contains(" hypervisor") || maker[0] == "QEMU" || maker[1].contains("Virtual")
-    }
 }
 
 pub(crate) fn text(folder: &Path, file: &str) -> Option<String> {

@@ -28,6 +28,8 @@ pub struct Slot {
     pub speed: Option<u64>,
     /// If it is empty, the full slot that is in its place at another socket.
     pub twin: Option<Name>,
+    #[serde(default)]
+    pub serial: Option<Name>,
 }
 
 /// One DIMM's errors.
@@ -83,12 +85,13 @@ pub fn read(
             rated_speed: slot.rated_speed,
             speed: slot.speed,
             twin,
+            serial: slot.serial.map(clip),
         })?;
     }
     let meminfo = text(hardware.root(), "proc/meminfo").unwrap_or_default();
     let sizes = counters.dimms.iter().map(|errors| errors.dimm.bytes);
     report.observe(&Totals {
-        is_virtual: hardware.is_virtual(),
+        is_virtual: sysfs.is_virtual(),
         sockets: sysfs.sockets().len().try_into().unwrap_or(0),
         usable_bytes: rackqual_dram::meminfo_bytes(&meminfo, "MemTotal:"),
         edac_bytes: sizes.reduce(|sum, bytes| sum?.checked_add(bytes?)).flatten(),

@@ -71,6 +71,45 @@ fn a_run_on_a_part_that_has_gone_covers_nothing() {
 }
 
 #[test]
+fn a_disk_keeps_its_serial_through_a_narrower_run_and_a_new_one_has_not_passed() {
+    let disks = "--profile passive --check host.disk,host.memory";
+    let site =
+        runs_of_n1(&["--check host.disk,host.cpu", disks, "--profile passive --check node.config"]);
+    let (record, batch) = (site.call("acceptance fleet").stdout, rackqual_sim::batch_of("n1"));
+    for part in [format!("disk2 SIM{batch:08X}D2"), format!("P1-DIMMA1 SIM{batch:08X}M0")] {
+        assert_row(&record, "nodes", "n1", &part);
+    }
+    for component in ["GSP|", "Fabric Manager|"] {
+        assert_row(&record, "versions", component, "|n1");
+    }
+    let has_passed = |record: &str| rows(record, "coverage").concat().contains("host.cpu|");
+    let journal = fs::read_to_string(site.path("fleet/1/n1.jsonl")).unwrap();
+    site.write("fleet/1/n1.jsonl", journal.replace(&format!("SIM{batch:08X}D2"), "OLD2"));
+    assert!(has_passed(&record) && !has_passed(&site.call("acceptance fleet").stdout));
+}
+
+#[test]
+fn its_plan_has_the_pins_the_commands_and_the_baseline_and_its_sums_the_roster() {
+    let site = real_fleet(1, |_, mut journal| {
+        let command = serde_json::json!({
+            "words": ["test", "-d", "/scratch"], "deadline_seconds": 5.0, "profile": "passive",
+            "warn_on": [], "unknown_on": [], "source": "plan.toml:2",
+        });
+        journal.0[0]["plan"]["site"] = serde_json::json!({"scratch": command});
+        journal
+    });
+    site.write("fleet/fleet.json", r#"{"rackqual_fleet": 1, "nodes": [{"name": "n01"}]}"#);
+    site.write("pins.toml", "build.node.driver = '5*'");
+    site.call("baseline fleet --out good.json");
+    let record = site.call("acceptance fleet --limits pins.toml --baseline good.json").stdout;
+    for words in ["build.node.driver = 5*", "site.scratch.command = test -d /scratch", "a baseline"]
+    {
+        assert_row(&record, "plans", "", words);
+    }
+    assert_row(&record, "sums", "", "|fleet/fleet.json");
+}
+
+#[test]
 #[ignore = "needs chromium"]
 fn in_chromium_it_fits_a_sheet_and_hostile_names_stay_text() {
     let site = awkward_fleet();

@@ -24,6 +24,7 @@ fn in_chromium_every_blamed_part_is_red_with_or_without_figures() {
         "--check gpu.peer-copy --gpu 1,6 --fault peer-corrupt@gpu1:gpu6",
         "--check gpu.units --gpu 0,3 --fault unit-wrong@gpu3",
         "--check node.health,dpa.copy --fault gpu-unlisted@gpu4,remap-failed@gpu0,eu-corrupt@dpu0",
+        "--check host.* --fault core-wrong@cpu17,disk-worn@disk2,fan-failed@fan2,psu-lost@psu1",
     ];
     let site = Site::new();
     for (number, flags) in runs.iter().enumerate() {

@@ -2,6 +2,7 @@
 
 mod findings;
 mod outlets;
+mod parts;
 mod state;
 
 use std::fs;

@@ -61,9 +61,11 @@ pub fn readings(turn: &Turn, work: Record) -> Vec<Job> {
     jobs(turn, work).into_iter().map(|job| Job { is_quiet: true, ..job }).collect()
 }
 
-/// Gives the host's own jobs a claim. An Arm shares nothing with the GPUs.
-pub fn claiming(jobs: impl IntoIterator<Item = Job>, claim: &Claim) -> Vec<Job> {
-    let own = |job: Job| if job.uses(&Executor::Host) { job.claiming(claim.clone()) } else { job };
+/// The host's own jobs run only beside GPU jobs that need neither a host link nor a core. An Arm shares
+/// nothing with the GPUs.
+pub fn beside_gpus(jobs: impl IntoIterator<Item = Job>) -> Vec<Job> {
+    let claim = |job: Job| job.claiming(Claim::HostPath(None)).claiming(Claim::Cores { all: true });
+    let own = |job: Job| if job.uses(&Executor::Host) { claim(job) } else { job };
     jobs.into_iter().map(own).collect()
 }
 

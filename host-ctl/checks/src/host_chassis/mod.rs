@@ -52,6 +52,7 @@ pub(crate) fn definition() -> Definition<HostChassis> {
             observations: vec![&SENSOR, &EVENT, &BMC],
             codes: rules::ALL.into(),
             runs_beside_gpus: true,
+            reach: &[rules::FANS, rules::SUPPLIES],
             ..Spec::default()
         },
         parameters: parameters(),
@@ -68,7 +69,9 @@ impl HostChassis {
         let least = if turn.history().watch.is_some() { DAY_SECONDS } else { 0 };
         let lookback_seconds =
             self.0.lookback_seconds.max(least).saturating_add(turn.history().seconds.ceil() as u32);
-        host::readings(turn, READING.with(Reading { with_sensors, lookback_seconds, ..self.0 }))
+        let covers_a_restart = self.0.lookback_seconds > 0;
+        let reading = Reading { with_sensors, lookback_seconds, covers_a_restart, ..self.0 };
+        host::readings(turn, READING.with(reading))
     }
 }
 

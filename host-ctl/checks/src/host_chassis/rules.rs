@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use rackqual_host::chassis::{Bmc, Event, Sensor};
 use rackqual_judge::{Case, Rules};
 use rackqual_model::codes::Effect;
+use rackqual_model::journal::SENSED_BY;
 use rackqual_model::metric::Metric;
+use rackqual_model::plan::Terms;
 use rackqual_model::results::{CheckResult, Finding, JudgedMetric};
 use rackqual_model::units::Unit;
 use rackqual_model::{names, own_codes};
@@ -65,9 +67,10 @@ impl Rules for ChassisRules {
         found.extend(untold.map(|(event, sensor)| of_event(case, event, sensor)));
         result.findings.extend(host::merged(fold(case, found)));
         if case.seen(&BMC).any(|it| matches!(it, Bmc::Answered { has_dropped_events: true, .. })) {
-            result.findings.push(
-                case.finding(CHASSIS_WARNING, "the BMC's log is full, and has dropped events"),
-            );
+            result.findings.push(case.finding(
+                CHASSIS_WARNING,
+                "the BMC's log is full, or has too many new events to read",
+            ));
         }
         let mut troubles = case.seen(&BMC).map(|&bmc| explain(case, bmc));
         if let Some((_, why)) = troubles.find(|(is_a_trouble, _)| *is_a_trouble) {
@@ -88,6 +91,10 @@ impl Rules for ChassisRules {
 
     fn why_skipped(&self, case: Case, result: &CheckResult) -> Option<String> {
         host::why_skipped(case, result)
+    }
+
+    fn ignores_sensor(&self, terms: &Terms, name: &str) -> bool {
+        is_ignored(terms, name)
     }
 }
 
@@ -127,17 +134,13 @@ fn present(sensor: &Sensor) -> Option<(Family, String)> {
 pub fn signs(sensor: &Sensor) -> Vec<Sign> {
     // A fan that only hwmon knows may stand still whenever the machine is cool.
     let is_of_the_bmc = sensor.number.is_some() || !sensor.owner.is_empty();
-    Vec::from_iter(
-        present(sensor)
-            .filter(|_| is_of_the_bmc)
-            .map(|(_, part)| Sign::number(&part, "present", 1)),
-    )
+    let Some((_, part)) = present(sensor).filter(|_| is_of_the_bmc) else { return Vec::new() };
+    vec![Sign::number(&part, "present", 1), Sign::fact(&part, SENSED_BY, &sensor.name)]
 }
 
-fn is_ignored(case: Case, name: &str) -> bool {
+fn is_ignored(terms: &Terms, name: &str) -> bool {
     let key = format!("{ID}.ignore");
-    let setting =
-        case.history.header.plan.overrides.iter().rfind(|it| names::plain(&it.key).ends_with(&key));
+    let setting = terms.overrides.iter().rfind(|it| names::plain(&it.key).ends_with(&key));
     let mut patterns =
         setting.iter().flat_map(|it| it.value.split([',', ';', '\n'])).map(str::trim);
     // FreeIPMI puts the owner before the name.
@@ -149,7 +152,7 @@ fn is_ignored(case: Case, name: &str) -> bool {
 }
 
 fn heeded<'a>(case: Case<'a>) -> impl Iterator<Item = &'a Sensor> {
-    case.seen(&SENSOR).filter(move |sensor| !is_ignored(case, &sensor.name))
+    case.seen(&SENSOR).filter(move |it| !is_ignored(&case.history.header.plan, &it.name))
 }
 
 /// Each that tells of trouble, once, with its sensor where ipmitool gave only a number.
@@ -166,8 +169,20 @@ fn events<'a>(case: Case<'a>) -> Vec<(&'a Event, Option<&'a Sensor>)> {
         .seen(&EVENT)
         .filter(|it| words::of_event(it) > Grade::Fine && told.insert((&it.id, &it.what)));
     let all = all.map(|event| (event, sensor_of(event)));
-    all.filter(|(event, sensor)| !is_ignored(case, sensor.map_or(&event.sensor, |it| &it.name)))
-        .collect()
+    let counts = |&(event, sensor): &(&Event, Option<&Sensor>)| {
+        !is_ignored(&case.history.header.plan, sensor.map_or(&event.sensor, |it| &it.name))
+            && !is_left_to_watch(case, event, sensor)
+    };
+    all.filter(counts).collect()
+}
+
+/// Each reading of `watch` meets a whole day's events again, and those that were waived too.
+fn is_left_to_watch(case: Case, event: &Event, sensor: Option<&Sensor>) -> bool {
+    let Some(earlier) = &case.history.watch else { return false };
+    let time = case.history.clock(case.history.seconds - f64::from(event.age_seconds));
+    let waived = earlier.waived.get(&of_event(case, event, sensor).1.device);
+    time.zip(waived).is_some_and(|(time, &until)| time <= until)
+        || earlier.asks_only_for_states && words::of_event(event) == Grade::Fatal
 }
 
 /// Whether the event's sensor has a finding of its own that is at least as grave.

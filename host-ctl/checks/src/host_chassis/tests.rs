@@ -1,8 +1,10 @@
 use rackqual_host::chassis::output;
+use rackqual_judge::watch::remember;
+use rackqual_model::journal::watch::Recollection;
 
-use super::ID;
 use super::words::{self, Grade};
-use crate::rehearsal::rehearse;
+use super::{ID, SENSOR};
+use crate::rehearsal::{Rehearsed, rehearse};
 
 fn with(fault: &str, tool: &str) -> Vec<String> {
     rehearse(ID).fault(fault).set(&format!("host.chassis.tool={tool}")).run().blames()
@@ -111,4 +113,43 @@ fn what_healthy_boards_print_is_never_a_failure() {
     ] {
         assert_eq!(read(line).0, grade, "{line}");
     }
+}
+
+#[test]
+fn an_event_of_a_part_that_has_gone_warns_and_one_of_its_return_does_not() {
+    let now = output::clock("05/04/2026 12:00:00").unwrap();
+    for (rest, grade) in [
+        ("Power Supply #0x51 | Presence detected | Deasserted", Grade::Warning),
+        ("Power Supply #0x51 | Presence detected | Asserted", Grade::Fine),
+        ("Power Supply #0x77 | Fully Redundant | Deasserted", Grade::Warning),
+        ("Fan #0x75 | Redundancy Degraded from Fully Redundant | Deasserted", Grade::Fine),
+        ("Fan #0x41 | Device Absent | Asserted", Grade::Warning),
+        ("Fan #0x41 | Device Absent | Deasserted", Grade::Fine),
+        ("FAN1 | Fan | Assertion Event | Device Removed/Device Absent", Grade::Warning),
+    ] {
+        let events = output::events(&format!("1 | 05/04/2026 | 11:59:00 | {rest}"), now, 600);
+        assert_eq!(words::of_event(&events[0]), grade, "{rest}");
+    }
+}
+
+/// A reading of `watch`, which finds a machine check of a minute ago only in the BMC's log.
+fn watched(waived_seconds_ago: Option<f64>) -> Rehearsed {
+    rehearse(ID).set("profile=passive").fault("machine-check@board").run().amended(|history| {
+        for job in &mut history.jobs {
+            job.observations.retain(|seen| seen.get(&SENSOR).is_none());
+        }
+        let until = waived_seconds_ago.and_then(|ago| history.clock(history.seconds - ago));
+        let waived = until.map(|until| ("node".into(), until)).into_iter().collect();
+        history.watch = Some(Recollection { waived, ..Recollection::default() });
+    })
+}
+
+#[test]
+fn under_watch_a_fatal_event_stands_until_a_reading_that_came_after_it_is_waived() {
+    let mut history = watched(None).journal.history;
+    let mut memory = remember(crate::rulebook(), &mut history).unwrap();
+    [0.0, 1e6].into_iter().for_each(|uptime| memory.advance(None, uptime));
+    assert_eq!(memory.sightings[0].code, "board-fault");
+    assert_eq!(watched(Some(90.0)).blames(), ["board-fault@node"]);
+    watched(Some(30.0)).passes();
 }

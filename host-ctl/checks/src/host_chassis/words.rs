@@ -129,7 +129,16 @@ pub fn of_sensor(sensor: &Sensor) -> Grade {
 
 /// Whether a critical state still lasts is for its sensor to say.
 pub fn of_event(event: &Event) -> Grade {
+    let tells_of_a_loss: &[&str] = match event.is_asserted {
+        true => &["device absent"],
+        false => &["presence detected", "fully redundant"],
+    };
+    let what = event.what.to_lowercase();
+    // FreeIPMI has another name before the first, and other states end with the last.
+    let mut states = what.split([',', ';', '/']).map(str::trim);
+    let is_a_loss = states.any(|state| tells_of_a_loss.contains(&state));
     match of_states(&event.what, &event.sensor) {
+        Fine if is_a_loss => Warning,
         _ if !event.is_asserted => Fine,
         Critical => Warning,
         grade => grade,

@@ -8,7 +8,7 @@ use anyhow::ensure;
 use rackqual_gpu::Result;
 use rackqual_host::cpu::{self, Census, Clocks, Test, USUAL_REPEATS, Work, WrongResult};
 use rackqual_model::catalogue::Spec;
-use rackqual_model::job::{Claim, Job};
+use rackqual_model::job::Job;
 use rackqual_model::metric::{Axis, Metric, Rule, if_available, metric};
 use rackqual_model::observations::always;
 use rackqual_model::record::Kind;
@@ -50,6 +50,7 @@ pub(crate) fn definition() -> Definition<HostCpu> {
             observations: vec![&CENSUS, &CLOCKS, &WRONG_RESULT],
             codes: rules::ALL.into(),
             runs_beside_gpus: true,
+            reach: &["cpus_tested"],
             ..Spec::default()
         },
         parameters: vec![Parameter {
@@ -78,7 +79,7 @@ impl Check for HostCpu {
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
         let least = if turn.attempt > 1 { LEAST_RETEST_SECONDS } else { 0.0 };
         let test = test_of(self.seconds.max(least), turn.history().header.simulated);
-        host::claiming(host::jobs(turn, WORK.with(test)), &Claim::Cores { all: true })
+        host::beside_gpus(host::jobs(turn, WORK.with(test)))
     }
 
     fn retests(&self, turn: &Turn) -> Vec<Job> {
@@ -117,7 +118,11 @@ fn metrics() -> Vec<Metric> {
         ),
         share(CLOCK_SHARE, 0.6, "The lowest clock, against the faster of its like"),
         // A board that asserts PROCHOT holds every core at a quarter of its top clock or less.
-        share(CLOCK_OF_TOP, 0.3, "The lowest clock, against that CPU's top clock"),
+        share(
+            CLOCK_OF_TOP,
+            0.3,
+            "The lowest clock, against that CPU's top clock, or 3 GHz without cpufreq",
+        ),
         if_available(metric(
             "cpu_throttles",
             Unit::Events,

@@ -40,6 +40,8 @@ const REFERENCE_PERCENTILE: usize = 90;
 const LIKE_TOP_CLOCKS: f64 = 0.85;
 /// A core that comes this near to what its settings allow is held by them.
 const NEAR_ITS_SETTING: f64 = 0.8;
+/// Stands for the top clock of a real CPU that has no cpufreq driver.
+const USUAL_TOP_HERTZ: f64 = 3e9;
 
 /// One CPU's figure beside the one that it is held to.
 struct Standing {
@@ -97,7 +99,7 @@ impl Rules for CpuRules {
         host::note_unknown(
             result,
             &[CLOCK_OF_TOP],
-            "A top clock needs a cpufreq driver, which a virtual machine lacks",
+            "A virtual machine does not tell its CPUs' top clock",
         );
     }
 
@@ -109,10 +111,14 @@ impl Rules for CpuRules {
         for (metric, limit) in
             miss.metrics.iter().filter_map(|it| Some((it.name, it.limit.as_ref()?)))
         {
-            let against = if metric == CLOCK_OF_TOP { "its top clock" } else { "its like" };
             for standing in standings(case, metric).iter().filter(|it| it.share() < limit.value) {
                 let (code, why) = cause(case, standing.cpu, limit.layer);
                 let name = standing.work.metric();
+                let against = match clocks(case, standing.cpu) {
+                    _ if metric != CLOCK_OF_TOP => "its like",
+                    Some(_) => "its top clock",
+                    None => "a usual top clock",
+                };
                 let unit = case.check.metric(name).map_or(Unit::Count, |it| it.unit);
                 let [own, reference] = [standing.own, standing.reference].map(|it| unit.show(it));
                 let least = Unit::Ratio.show(limit.value);
@@ -160,6 +166,7 @@ fn standings(case: Case, metric: &str) -> Vec<Standing> {
         RATE_SHARE => &[Work::Vector, Work::Integer, Work::Checksum],
         _ => &[Work::Clock],
     };
+    let usual_top = census(case).filter(|it| !it.is_virtual).map(|_| USUAL_TOP_HERTZ);
     let mut all = Vec::new();
     for &work in works {
         let (rates, mut references) = (rates(case, work), BTreeMap::new());
@@ -175,7 +182,7 @@ fn standings(case: Case, metric: &str) -> Vec<Standing> {
         for (&cpu, &own) in &rates {
             let top = tops.get(&cpu);
             let reference = match metric {
-                CLOCK_OF_TOP => top.map(|&top| top as f64),
+                CLOCK_OF_TOP => top.map(|&top| top as f64).or(usual_top),
                 _ => *references.entry(top).or_insert_with(|| of_its_like(top)),
             };
             let reference = reference.filter(|&reference| reference > 0.0);

@@ -1,4 +1,6 @@
-use super::ID;
+use rackqual_host::cpu::Census;
+
+use super::{CENSUS, ID};
 use crate::rehearsal::{Rehearsal, rehearse};
 
 const CPU: &str = "sys/devices/system/cpu";
@@ -60,4 +62,29 @@ fn cpus_that_are_offline_or_out_of_reach_are_stated() {
     );
     let confined = rehearse(ID).file("proc/self/status", "Cpus_allowed_list:\t0-7").run().passes();
     assert!(confined.results[0].gap().unwrap().ends_with("could use 8 of the 32 CPUs"));
+}
+
+#[test]
+fn without_cpufreq_an_evenly_slow_machine_still_fails_unless_it_is_a_guest() {
+    let bare = |run: Rehearsal| {
+        let hide =
+            |run: Rehearsal, cpu| run.file(&format!("{CPU}/cpu{cpu}/cpufreq/cpuinfo_max_freq"), "");
+        [0, 1, 16].into_iter().fold(run, hide)
+    };
+    assert_eq!(bare(rehearse(ID)).run().passes().results[0].gap(), None);
+    let slow = bare(with_slow(0..32, "75%")).run();
+    assert_eq!(slow.blames(), ["cpu-slow@node"]);
+    assert!(slow.message().contains("of a usual top clock"), "{}", slow.message());
+    let guest = bare(with_slow(0..32, "75%")).file("proc/cpuinfo", "flags\t: fpu hypervisor");
+    assert_eq!(guest.run().passes().results[0].unknown, ["cpu_clock_of_top"]);
+}
+
+#[test]
+fn a_cpu_that_was_slowed_for_heat_warns() {
+    let run = rehearse(ID).run().amended(|history| {
+        let job = &mut history.jobs[0];
+        let hot = Census { throttles: Some(3), ..job.seen(&CENSUS).next().unwrap().clone() };
+        job.observations.push(CENSUS.with(hot));
+    });
+    assert_eq!(run.blames(), ["cpu-throttled@node"]);
 }

@@ -126,6 +126,8 @@ pub fn findings(case: Case) -> Vec<Finding> {
             }
             VolumeTrouble::Degraded => (VOLUME_FAILED, "has lost a disk".into()),
             VolumeTrouble::Rebuilding => (DISK_SUSPECT, "is being rebuilt".into()),
+            VolumeTrouble::Inactive => (DISK_SUSPECT, "is inactive, and may lack a disk".into()),
+            VolumeTrouble::HostUnseen => continue,
             VolumeTrouble::Errors(count) => {
                 (DISK_SUSPECT, format!("has had errors ({count}) since it was last checked"))
             }
@@ -206,5 +208,13 @@ pub fn note_gaps(case: Case, result: &mut CheckResult) {
     let remedies: Vec<String> = remedies.collect();
     if !remedies.is_empty() {
         host::note_gap(result, &[WEAR, MEDIA_ERRORS], &remedies.join(". "));
+    }
+    // This tells a run that was denied the logs from one that only has a disk with none.
+    if all.iter().any(|it| matches!(it.health, Err(Unread::Denied | Unread::Refused))) {
+        result.unknown.push("nvme_warnings");
+    }
+    if case.seen(&VOLUME).any(|it| it.trouble == VolumeTrouble::HostUnseen) {
+        let remedy = "A container sees only the file systems that are mounted into it";
+        host::note_gap(result, &["host_file_systems"], remedy);
     }
 }

@@ -12,7 +12,7 @@ use anyhow::ensure;
 use rackqual_gpu::Result;
 use rackqual_host::disk::{self, Disk, Rate, Reading, Test, Trouble, Volume, folder};
 use rackqual_model::catalogue::Spec;
-use rackqual_model::job::{Claim, Job};
+use rackqual_model::job::Job;
 use rackqual_model::metric::{Axis, Metric, Rule, if_available, metric};
 use rackqual_model::plan::Profile;
 use rackqual_model::record::{Fault, Kind};
@@ -74,6 +74,7 @@ pub(crate) fn definition() -> Definition<HostDisk> {
             observations: vec![&DISK, &VOLUME, &RATE, &FOLDER_RATE],
             codes: rules::ALL.into(),
             runs_beside_gpus: true,
+            reach: &[health::DISKS],
             ..Spec::default()
         },
         parameters: parameters(),
@@ -106,12 +107,11 @@ impl Check for HostDisk {
             let on_the_host = turn.only(|part| part.dpu().is_none());
             host::jobs(&on_the_host, IN_FOLDER.with(InFolder { path, bytes, depth }))
         });
-        // A disk may share a PCIe switch with a GPU.
-        host::claiming(reads.into_iter().chain(writes).flatten(), &Claim::HostPath(None))
+        host::beside_gpus(reads.into_iter().chain(writes).flatten())
     }
 
     fn retests(&self, turn: &Turn) -> Vec<Job> {
-        self.jobs(&turn.only(|part| rates::is_doubtful(&turn.case(part).assess())))
+        self.jobs(&turn.only(|part| rates::is_doubtful(turn.case(part))))
     }
 }
 

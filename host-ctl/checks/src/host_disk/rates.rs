@@ -15,19 +15,25 @@ pub const OF_LINK: &str = "disk_link_share";
 pub const FOLDER_WRITE: &str = "folder_write_rate";
 pub const FOLDER_READ: &str = "folder_read_rate";
 
-/// Whether a rate missed its limit, as a passing disturbance can make it.
-pub fn is_doubtful(result: &CheckResult) -> bool {
-    metrics::missed(&result.metrics)
+/// Whether a rate missed its limit or two readings differed, as a passing disturbance can make them.
+pub fn is_doubtful(case: Case) -> bool {
+    metrics::missed(&case.assess().metrics)
         .any(|it| [READ, OF_LIKE, OF_LINK, FOLDER_WRITE, FOLDER_READ].contains(&it.name))
+        || health::disks(case).into_iter().any(|disk| is_unverified(case, disk))
+}
+
+/// Whether its readings differed in every attempt, and another's writes may explain that.
+fn is_unverified(case: Case, disk: &Disk) -> bool {
+    attempts(case, disk).next().is_some()
+        && attempts(case, disk).all(|rate| rate.differing > 0 && !rate.was_unwritten)
 }
 
 fn attempts<'a>(case: Case<'a>, disk: &'a Disk) -> impl Iterator<Item = &'a Rate> {
     case.seen(&RATE).filter(|rate| rate.disk == disk.number)
 }
 
-/// Blocks that differ after another's write say nothing against the disk.
 fn best(case: Case, disk: &Disk) -> Option<f64> {
-    let is_clean = |it: &&Rate| it.trouble.is_none() && (it.differing == 0 || !it.was_unwritten);
+    let is_clean = |it: &&Rate| it.trouble.is_none() && it.differing == 0;
     let clean = attempts(case, disk).filter(is_clean).filter(|it| it.seconds > 0.0);
     clean.map(|it| it.bytes as f64 / it.seconds).reduce(f64::max)
 }
@@ -94,6 +100,15 @@ pub fn findings(case: Case) -> Vec<Finding> {
             add(if is_proof { DISK_MISCOMPARE } else { DISK_SUSPECT }, &message);
         }
     }
+    // Each attempt reads another stretch, and a writer seldom meets them all.
+    for disk in all.iter().filter(|disk| is_unverified(case, disk)) {
+        if let tries @ 2.. = attempts(case, disk).count() {
+            let message = format!(
+                "a second reading differed in each of {tries} stretches, and something else may have written to them"
+            );
+            findings.push(against(case, DISK_SUSPECT, Some(disk.number), &message));
+        }
+    }
     for (disk, wrong) in
         case.seen(&FOLDER_RATE).filter_map(|it| Some((it.disk, it.wrong.as_ref()?)))
     {
@@ -120,6 +135,10 @@ pub fn note_gaps(case: Case, result: &mut CheckResult) {
             "Reading a disk needs root, and a container needs its device file",
         );
         host::note_gap(result, &[READ], &format!("{remedy} (unread: {disks})"));
+    }
+    if let Some(disks) = labels(&|disk| is_unverified(case, disk)) {
+        let remedy = format!("A rate counts only if both readings agree (in use: {disks})");
+        host::note_gap(result, &[READ], &remedy);
     }
     if let Some(disks) = labels(&|disk| {
         disk.best_link.is_some() && best(case, disk).is_some() && !was_ever_idle(case, disk)

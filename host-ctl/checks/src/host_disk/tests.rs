@@ -42,10 +42,23 @@ fn a_disk_that_lags_warns_and_disks_that_crawl_fail_however_many_they_are() {
 }
 
 #[test]
-fn a_disk_whose_counters_prove_nothing_is_not_blamed_for_its_rate_or_its_data() {
-    let unproved = rehearse(ID).fault("disk-slow@disk1").fault("disk-corrupt@disk1");
-    let run = unproved.file("sys/block/nvme1n1/stat", "").run().passes();
-    assert!(run.results[0].gap().unwrap().ends_with("(in use: disk1)"));
+fn a_disk_whose_counters_prove_nothing_is_not_failed_and_its_differing_data_gives_no_rate() {
+    let unproved = |fault| rehearse(ID).fault(fault).file("sys/block/nvme1n1/stat", "").run();
+    let [slow, corrupt] = ["disk-slow@disk1", "disk-corrupt@disk1"].map(unproved);
+    assert_eq!(corrupt.blames(), ["disk-suspect@disk1"]);
+    assert!(corrupt.message().contains("each of 3 stretches"), "{}", corrupt.message());
+    let rates = corrupt.metric("node", "disk_read_rate").unwrap().series.as_ref().unwrap();
+    assert!(rates.points.iter().all(|&(disk, _)| disk != 1));
+    for run in [slow.passes(), corrupt] {
+        assert!(run.results[0].gap().unwrap().ends_with("(in use: disk1)"));
+    }
+}
+
+#[test]
+fn a_container_says_that_it_does_not_see_the_hosts_file_systems() {
+    let table = "31 1 259:0 /pods/7/etc-hosts /etc/hosts rw - ext4 /dev/nvme0n1 rw";
+    let run = rehearse(ID).file("proc/self/mountinfo", table).run().passes();
+    assert_eq!(run.results[0].unknown, ["host_file_systems"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod workload;
 
 use rackqual_host::memory::Reading;
 use rackqual_model::catalogue::{Spec, Subject};
-use rackqual_model::job::{Claim, Job};
+use rackqual_model::job::Job;
 use rackqual_model::metric::{Axis, Metric, Presence, Rule, if_available, metric};
 use rackqual_model::plan::Profile;
 use rackqual_model::record::Kind;
@@ -47,6 +47,7 @@ pub(crate) fn definition() -> Definition<HostMemory> {
             observations: vec![&WRONG_DATA, &ECC_ERRORS, &GAP, &SLOT, &COUNTS, &TOTALS],
             codes: [&rules::CODES, population::ALL].concat(),
             runs_beside_gpus: true,
+            reach: &[population::DIMMS],
             ..Spec::default()
         },
         parameters: parameters(),
@@ -85,9 +86,7 @@ impl Check for HostMemory {
         if turn.judge.history.found_no_device() {
             return Vec::new();
         }
-        let jobs = turn.on_the_host(WORK.with(self.0)).into_iter();
-        jobs.map(|job| job.claiming(Claim::HostPath(None)).claiming(Claim::Cores { all: true }))
-            .collect()
+        host::beside_gpus(turn.on_the_host(WORK.with(self.0)))
     }
 }
 

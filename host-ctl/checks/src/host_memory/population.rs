@@ -3,6 +3,7 @@
 use rackqual_host::memory::{Counts, Reading, Slot, Totals};
 use rackqual_judge::metrics::Miss;
 use rackqual_judge::{Case, limits};
+use rackqual_model::journal::SERIAL;
 use rackqual_model::machine::NODE;
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::own_codes;
@@ -22,14 +23,17 @@ own_codes! {
 }
 
 pub static READING: Kind<Reading> = kind().only_reads();
-pub static SLOT: Kind<Slot> = kind();
+/// EDAC may number the DIMMs in another order, so a serial number goes by its slot's label.
+pub static SLOT: Kind<Slot> = kind::<Slot>().with_signs(|slot| {
+    Vec::from_iter(slot.serial.iter().map(|serial| Sign::fact(&slot.label, SERIAL, serial)))
+});
 pub static TOTALS: Kind<Totals> = kind();
 pub static COUNTS: Kind<Counts> = kind::<Counts>()
     .showing(|counts| (counts.uncorrected > 0).then_some(Fault::OfThePart))
     .with_signs(|counts| vec![Sign::number(&owner(counts), TRACK, counts.corrected)]);
 
 const TRACK: &str = "dimm_corrected";
-const DIMMS: &str = "dimms";
+pub const DIMMS: &str = "dimms";
 const DIMMS_MISSING: &str = "dimms_missing";
 const SPEED: &str = "dimm_speed";
 const ALL_UNCORRECTED: &str = "dimm_uncorrected_errors";
@@ -131,7 +135,10 @@ fn counts<'a>(case: Case<'a>, metric: &str) -> Vec<(&'a Counts, f64)> {
 }
 
 fn missing(case: Case) -> Vec<Finding> {
-    let empty = slots(case).0.into_iter().filter_map(|slot| {
+    let (all, totals) = slots(case);
+    // A hypervisor fills its slots from the first on, whatever the sockets.
+    let is_real = totals.is_some_and(|totals| !totals.is_virtual);
+    let empty = all.into_iter().filter(|_| is_real).filter_map(|slot| {
         let message = format!(
             "{} is empty, and {} in its place at another socket is full",
             slot.label,

@@ -1,4 +1,7 @@
+use rackqual_host::memory::Slot;
+
 use super::ID;
+use super::population::SLOT;
 use crate::rehearsal::rehearse;
 
 #[test]
@@ -81,4 +84,26 @@ fn the_passive_profile_reads_the_dimms_and_their_errors_and_tests_nothing() {
     assert_eq!(counted("dimm2/dimm_ce_count", "101").blames(), ["dimm-corrected@dimm5"]);
     assert_eq!(counted("dimm2/dimm_ue_count", "1").blames(), ["dimm-uncorrected@dimm5"]);
     assert_eq!(counted("ue_noinfo_count", "1").blames(), ["dimm-uncorrected@node"]);
+}
+
+#[test]
+fn a_virtual_machines_empty_slots_are_no_fault() {
+    let guest = rehearse(ID).file("proc/cpuinfo", "flags\t: fpu hypervisor avx2");
+    guest.set("profile=passive").fault("dimm-missing@dimm3").run().passes();
+}
+
+#[test]
+fn a_dimm_that_is_slower_than_the_rest_and_dimms_far_under_their_rating_warn() {
+    let slowed = |numbers: std::ops::Range<u32>| {
+        let run = rehearse(ID).set("profile=passive").run().amended(|history| {
+            for seen in history.jobs.iter_mut().flat_map(|job| &mut job.observations) {
+                if let Some(slot) = seen.get(&SLOT).filter(|it| numbers.contains(&it.number)) {
+                    *seen = SLOT.with(Slot { speed: Some(3200), ..slot.clone() });
+                }
+            }
+        });
+        format!("{}: {}", run.blames().join(" "), run.message())
+    };
+    assert_eq!(slowed(3..4), "dimms-odd@dimm3: P1-DIMMD1 runs at 3200 MT/s, and others at 4800");
+    assert_eq!(slowed(0..8), "dimms-odd@node: DIMMs that are rated for 5600 MT/s run at 3200");
 }

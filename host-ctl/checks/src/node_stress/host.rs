@@ -22,6 +22,9 @@ use crate::host_memory::{self, HostMemory, Request};
 
 pub const CPU_ROUNDS: &str = "burn_in_cpu_rounds";
 pub const BYTES_VERIFIED: &str = "burn_in_host_bytes";
+pub const THROTTLES: &str = "burn_in_cpu_throttles";
+/// Each job's own count has another name, since the best of a metric's figures is the one that is judged.
+pub const THROTTLES_OF_A_JOB: &str = "cpu_throttles";
 
 /// The GPUs' workers and the NICs' receivers need the rest.
 const MOST_SHARE_OF_MEMORY: f64 = 0.5;
@@ -53,7 +56,7 @@ pub fn run(bench: &mut HostBench, &Load { cpus, memory }: &Load) -> Result<()> {
     let _best_effort = rustix::process::setpriority_process(None, 19);
     let start = Instant::now();
     let left = || (cpus.seconds - start.elapsed().as_secs_f64()).max(0.0);
-    let (mut rounds, mut bytes) = (0, 0);
+    let (mut rounds, mut bytes, mut throttles) = (0, 0, None);
     for turn in 0.. {
         let seed = bench.seed.wrapping_add(turn);
         let (before, most) = (left(), ((left() * MOST_BYTES_A_SECOND) as u64).max(LEAST_BYTES));
@@ -66,9 +69,15 @@ pub fn run(bench: &mut HostBench, &Load { cpus, memory }: &Load) -> Result<()> {
         wrong.iter().try_for_each(|wrong| line.observe(*wrong))?;
         (rounds, bytes) =
             (rounds + cores.iter().map(|it| it.rounds).sum::<u64>(), bytes + tested.verified_bytes);
+        if let Some(more) = cores.iter().filter_map(|core| core.throttles).max() {
+            throttles = Some(more.saturating_add(throttles.unwrap_or(0)));
+        }
         if left() == 0.0 || !wrong.is_empty() || !tested.wrong.is_empty() {
             break;
         }
+    }
+    if let Some(throttles) = throttles {
+        bench.controller.report_value(THROTTLES_OF_A_JOB, throttles as f64)?;
     }
     bench.controller.report_value(CPU_ROUNDS, rounds as f64)?;
     bench.controller.report_value(BYTES_VERIFIED, bytes as f64)

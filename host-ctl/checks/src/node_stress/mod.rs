@@ -19,6 +19,7 @@ use crate::check::Definition;
 use crate::common::between_gpus::BYTES_FROM_PEERS;
 use crate::gpu_host_copy::HostCopy;
 use crate::gpu_stress::{SIBLINGS, load_metrics};
+use crate::host_cpu::rules::CPU_THROTTLED;
 use crate::parameter::Parameter;
 use crate::workload::Workload;
 use crate::{Check, Plan, Turn, net_send};
@@ -128,6 +129,12 @@ fn metrics() -> Vec<Metric> {
             Unit::Bytes,
             Rule::Unjudged,
             "Read from the host's memory and compared",
+        ),
+        (
+            host::THROTTLES,
+            Unit::Events,
+            Rule::NoRise(CPU_THROTTLED),
+            "Times that one of the host's CPUs was slowed for heat in those rounds",
         ),
     ];
     let mut metrics = load_metrics("burn_in_seconds", &own);

@@ -37,6 +37,7 @@ impl Rules for BurnInRules {
             name @ (BYTES_FROM_PEERS | host::CPU_ROUNDS | host::BYTES_VERIFIED) => {
                 totals.sums.get(name).copied()
             }
+            host::THROTTLES => totals.sums.get(host::THROTTLES_OF_A_JOB).copied(),
             "burn_in_frames" => totals.frames,
             "burn_in_rate" => Some(timeline(case)?.mixed.fifths(0, 5)?.flops),
             "stress_rate_kept" if also_sends(case) => rate_kept(&timeline(case)?.mixed),

@@ -75,3 +75,12 @@ fn the_hosts_cpus_and_memory_are_loaded_with_the_rest_and_their_faults_are_named
     assert_eq!(burn_in().fault("core-wrong@cpu3").run().blames(), ["cpu-wrong-answer@cpu3"]);
     assert_eq!(burn_in().fault("dimm-flip@dimm6").run().blames(), ["dimm-miscompare@dimm6"]);
 }
+
+#[test]
+fn cpus_that_were_slowed_for_heat_in_any_phase_warn() {
+    let run = rehearse(ID).set("duration=2s").run().amended(|history| {
+        let sums = &mut history.burn_in.totals.get_mut("node").unwrap().sums;
+        *sums.get_mut(super::host::THROTTLES_OF_A_JOB).unwrap() += 2.0;
+    });
+    assert_eq!(run.blames(), ["cpu-throttled@node"]);
+}

@@ -85,6 +85,15 @@ fn health_is_read_around_everything_and_the_host_waits_for_the_gpus_to_open() {
 }
 
 #[test]
+fn the_hosts_cpus_and_disks_are_tested_in_the_gpus_time() {
+    let plan = plan("gpu.hbm, host.cpu, host.disk");
+    let tasks = play(&plan, &mut journal(&plan), &[0.5, 2.0]);
+    let work = Vec::from_iter(tasks.iter().filter(|task| !task.contains("read_")));
+    let first = ["0 hbm@gpu0", "0 hbm@gpu1", "0 host_cpu@host", "0 host_disk@host"];
+    assert_eq!(work, [&first[..], &["250 hbm@gpu1"]].concat());
+}
+
+#[test]
 fn a_slow_figure_is_retested_after_each_pause_until_it_is_met_or_twice() {
     let plan = plan("gpu.hbm");
     let all = ["0 hbm@gpu0", "0 hbm@gpu1", "250 hbm@gpu1", "2250 hbm@gpu1"];

@@ -171,7 +171,10 @@ pub fn output(program: &str, arguments: &[&str], faults: &[Fault]) -> Option<Str
                 "Entries          : {entries}\nLast Add Time    : 03/{day}/21 07:59:00 UTC\nOverflow         : false"
             )
         }
-        ("ipmitool", [.., "sel", "list", "last", _]) => lines(Sensor::logged_by_ipmitool),
+        ("ipmitool", [.., "sel", "list", "last", _]) => {
+            let old = format!("0 | 03/{}/21 | 07:59:00 UTC | System Event #0xff | Boot", TODAY - 2);
+            old + "\n" + &lines(Sensor::logged_by_ipmitool)
+        }
         ("ipmitool", [.., "sdr", "elist"]) => lines(Sensor::by_ipmitool),
         ("bmc-device", [.., "--get-sel-time"]) => format!("SEL Time : 03/{TODAY}/2021 - {NOW}"),
         ("ipmi-sel", [.., "--info"]) => {
@@ -179,7 +182,10 @@ pub fn output(program: &str, arguments: &[&str], faults: &[Fault]) -> Option<Str
                 "Number of log entries : {entries}\nRecent addition timestamp : 03/{day}/2021 - 07:59:00"
             )
         }
-        ("ipmi-sel", _) => lines(Sensor::logged_by_freeipmi),
+        ("ipmi-sel", _) => {
+            let old = format!("0 | Mar-{}-2021 | 07:59:00 | BIOS | System Event | Boot", TODAY - 2);
+            old + "\n" + &lines(Sensor::logged_by_freeipmi)
+        }
         ("ipmi-sensors", _) => lines(Sensor::by_freeipmi),
         _ => return None,
     })

@@ -31,6 +31,9 @@ pub struct Reading {
     pub lookback_seconds: u32,
     /// For all of the BMC's answers together.
     pub timeout_seconds: u32,
+    /// On a machine that has just started, the lookback reaches to before it went down.
+    #[serde(default)]
+    pub covers_a_restart: bool,
 }
 
 impl Reading {

@@ -118,6 +118,12 @@ pub fn sensors(text: &str) -> Vec<Sensor> {
     text.lines().filter_map(sensor).collect()
 }
 
+/// How many of the log's entries a listing has, of any kind and age.
+pub fn entries(text: &str) -> usize {
+    let ids = text.lines().filter_map(|line| Some(line.split_once('|')?.0.trim()));
+    ids.filter(|id| u32::from_str_radix(id, 16).is_ok()).count()
+}
+
 /// Those of the last `lookback` seconds. One with no date is as old as the one before it.
 pub fn events(text: &str, now: u64, lookback: u32) -> Vec<Event> {
     let mut last_age = None;

@@ -79,7 +79,7 @@ pub struct Outcome {
     pub rates: [f64; 4],
     /// It does no more work after one.
     pub wrong: Option<WrongResult>,
-    throttles: Option<u64>,
+    pub throttles: Option<u64>,
     /// As in `Clocks`.
     bounds: Option<(u64, u64)>,
 }
@@ -229,7 +229,7 @@ fn census(hardware: &(dyn Hardware + 'static), outcomes: &[Outcome]) -> Census {
     let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
     Census {
         instruction_set: clip(VectorUnit::all()[0].name),
-        is_virtual: hardware.is_virtual(),
+        is_virtual: sysfs.is_virtual(),
         tested: count(outcomes.len()),
         left_out: count(online.saturating_sub(outcomes.len())),
         offline: count((present / threads).saturating_sub(online)),

@@ -72,7 +72,7 @@ pub fn read(
     report: &mut dyn Report,
 ) -> Result<()> {
     report.step(WAIT.step, 0.0)?;
-    let (sysfs, is_virtual) = (hardware.sysfs(), hardware.is_virtual());
+    let (sysfs, is_virtual) = (hardware.sysfs(), hardware.sysfs().is_virtual());
     let disks: Arc<[disks::Disk]> = sysfs.disks().into();
     let (own, all) = (hardware.clone(), disks.clone());
     let answers = WAIT.for_each(disks.len(), report, move |index, _| health(&*own, &all[index]))?;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use rackqual_shared::linux::disks::Block as Device;
+use rackqual_shared::linux::sysfs::{children, name};
 use rackqual_shared::wire::{Failure, Name, clip};
 use serde::{Deserialize, Serialize};
 
@@ -79,8 +80,27 @@ struct Counters {
     in_flight: u64,
 }
 
+/// With multipath, every kernel counts on the paths `nvme1cXn2`, and only newer ones on `nvme1n2` too.
 fn counters(root: &Path, device: &str) -> Option<Counters> {
-    let line = text(&root.join("sys/block").join(device), "stat")?;
+    let (blocks, ends) = (root.join("sys/block"), device.rsplit_once('n'));
+    let mut paths = children(&blocks);
+    paths.retain(|path| {
+        ends.is_some_and(|(subsystem, namespace)| {
+            name(path).starts_with(&format!("{subsystem}c"))
+                && name(path).ends_with(&format!("n{namespace}"))
+        })
+    });
+    paths.extend(paths.is_empty().then(|| blocks.join(device)));
+    let each: Option<Vec<Counters>> = paths.iter().map(|path| counters_in(path)).collect();
+    each?.into_iter().reduce(|sum, it| Counters {
+        read: sum.read.saturating_add(it.read),
+        changed: sum.changed.saturating_add(it.changed),
+        in_flight: sum.in_flight.saturating_add(it.in_flight),
+    })
+}
+
+fn counters_in(folder: &Path) -> Option<Counters> {
+    let line = text(folder, "stat")?;
     let field = |index| line.split_whitespace().nth(index)?.parse::<u64>().ok();
     let bytes = |index| field(index)?.checked_mul(SECTOR_BYTES);
     let changed = bytes(6)?.saturating_add(bytes(13).unwrap_or(0));
@@ -176,4 +196,23 @@ fn sum_up(
         rate.was_idle = others.saturating_sub(warming).saturating_add(written) <= bytes / 20;
     }
     rate
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::machine;
+
+    #[test]
+    fn a_namespace_with_paths_is_counted_on_all_of_them() {
+        let (root, _) = machine(&[
+            ("sys/block/nvme1n1/stat", "0 0 0 0 0 0 0 0 0"),
+            ("sys/block/nvme1c1n1/stat", "0 0 2 0 0 0 0 0 0"),
+            ("sys/block/nvme1c2n1/stat", "0 0 4 0 0 0 1 0 0"),
+            ("sys/block/nvme1c1n11/stat", "0 0 8 0 0 0 0 0 0"),
+            ("sys/block/nvme2n1/stat", "0 0 16 0 0 0 0 0 0"),
+        ]);
+        let counted = |device| counters(root.path(), device).map(|it| (it.read, it.changed));
+        assert_eq!(["nvme1n1", "nvme2n1"].map(counted), [Some((3072, 512)), Some((8192, 0))]);
+    }
 }

@@ -33,6 +33,10 @@ pub enum VolumeTrouble {
     Errors(u64),
     Degraded,
     Rebuilding,
+    /// An array that was never started, as when it lacked a member.
+    Inactive,
+    /// This is a container, which has only the file systems that it was given.
+    HostUnseen,
 }
 
 struct Mount<'a> {
@@ -132,15 +136,29 @@ pub fn troubled(root: &Path, disks: &[Disk], report: &mut dyn Report) -> Result<
         };
         volumes.push(Volume { name: clip(first.point), disk: disk_at(disks, &device), trouble });
     }
-    for array in children(&root.join("sys/block")) {
-        if name(&array).starts_with("md") && number(&array, "md/degraded") > Some(0) {
-            let is_mending = text(&array, "md/sync_action").is_some_and(|it| it == "recover");
-            let trouble =
-                if is_mending { VolumeTrouble::Rebuilding } else { VolumeTrouble::Degraded };
-            volumes.push(Volume { name: clip(name(&array)), disk: None, trouble });
-        }
+    for array in children(&root.join("sys/block")).iter().filter(|it| name(it).starts_with("md")) {
+        let volume = |trouble| Volume { name: clip(name(array)), disk: None, trouble };
+        volumes.extend(of_array(array).map(volume));
+    }
+    // Every container runtime mounts this file by itself.
+    if table.lines().any(|line| line.split(' ').nth(4) == Some("/etc/hosts")) {
+        volumes.push(Volume { name: clip("/"), disk: None, trouble: VolumeTrouble::HostUnseen });
     }
     Ok(volumes)
+}
+
+fn of_array(array: &Path) -> Option<VolumeTrouble> {
+    let says = |file, words: &[&str]| text(array, file).is_some_and(|it| words.contains(&&*it));
+    Some(match () {
+        // RAID 0 counts no lost members.
+        () if says("md/array_state", &["broken"]) => VolumeTrouble::Degraded,
+        // A container of the firmware's arrays is never active itself.
+        () if says("md/metadata_version", &["external:imsm", "external:ddf"]) => return None,
+        () if says("md/array_state", &["inactive"]) => VolumeTrouble::Inactive,
+        () if number(array, "md/degraded") <= Some(0) => return None,
+        () if says("md/sync_action", &["recover"]) => VolumeTrouble::Rebuilding,
+        () => VolumeTrouble::Degraded,
+    })
 }
 
 #[cfg(test)]
@@ -205,7 +223,11 @@ mod tests {
             ("sys/block/md1/md/degraded", "1"),
             ("sys/block/md2/md/degraded", "1"),
             ("sys/block/md2/md/sync_action", "recover"),
+            ("sys/block/md3/md/array_state", "broken"),
+            ("sys/block/md4/md/array_state", "inactive"),
+            ("sys/block/md5/md/array_state", "inactive"),
+            ("sys/block/md5/md/metadata_version", "external:imsm"),
         ]);
-        assert_eq!(found, [Errors(3), Degraded, Rebuilding]);
+        assert_eq!(found, [Errors(3), Degraded, Rebuilding, Degraded, Inactive]);
     }
 }
