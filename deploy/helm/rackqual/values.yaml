@@ -71,6 +71,8 @@ passive:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
 
+# The device plugin's name for a GPU: amd.com/gpu for AMD's.
+gpuResource: nvidia.com/gpu
 # What `all` means if no listed node says how many GPUs it has.
 unknownGpus: 8
 # The host's folder in which each Job also leaves its journal, and the DaemonSet its readings.

@@ -161,6 +161,9 @@ fn with_no_cluster_to_ask_a_job_has_its_nodes_count_of_gpus_or_the_charts() {
         let asked: Vec<_> = jobs.iter().map(|job| gpus_asked(&job["spec"]["template"])).collect();
         assert_eq!(asked, expected);
     }
+    let jobs = render(&site, "Job", "--values nodes.yaml --set gpuResource=amd.com/gpu");
+    let limits = &jobs[0]["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"];
+    assert_eq!((&limits["amd.com/gpu"], &limits["nvidia.com/gpu"]), (&json!("8"), &Value::Null));
 }
 
 /// From tests/kubernetes-cluster.

@@ -47,7 +47,7 @@ securityContext:
 {{- $offered := dict }}
 {{- if .Values.active.fitToNode }}
 {{- range (lookup "v1" "Node" "" "").items }}
-{{- $_ := set $offered .metadata.name (dig "status" "allocatable" "nvidia.com/gpu" "" .) }}
+{{- $_ := set $offered .metadata.name (dig "status" "allocatable" $.Values.gpuResource "" .) }}
 {{- end }}
 {{- end }}
 {{- toJson $offered }}
@@ -58,8 +58,8 @@ securityContext:
 {{- $short := dict }}
 {{- if .Values.active.fitToNode }}
 {{- range (lookup "v1" "Node" "" "").items }}
-{{- $has := dig "status" "capacity" "nvidia.com/gpu" "0" . | int64 }}
-{{- $offers := dig "status" "allocatable" "nvidia.com/gpu" "0" . | int64 }}
+{{- $has := dig "status" "capacity" $.Values.gpuResource "0" . | int64 }}
+{{- $offers := dig "status" "allocatable" $.Values.gpuResource "0" . | int64 }}
 {{- $product := dig "metadata" "labels" "nvidia.com/gpu.product" "" . }}
 {{- $replicas := dig "metadata" "labels" "nvidia.com/gpu.replicas" "1" . | int64 }}
 {{- if and (lt $offers $has) (le $replicas 1) (not (regexMatch "-MIG-|-SHARED$" $product)) }}

@@ -105,7 +105,7 @@ spec:
           ports:
             - {protocol: UDP, containerPort: {{ int64 $fabric.port }}, hostPort: {{ int64 $fabric.port }}}
           terminationMessagePolicy: FallbackToLogsOnError
-          resources: {{ merge (dict "limits" (dict "nvidia.com/gpu" $gpus)) $fabric.resources | toJson }}
+          resources: {{ merge (dict "limits" (dict $.Values.gpuResource $gpus)) $fabric.resources | toJson }}
           volumeMounts:
             - {name: files, mountPath: /etc/rackqual}
             - {name: key, mountPath: /etc/rackqual-job}

@@ -68,7 +68,7 @@ spec:
             {{- end }}
           # The log ends with the verdict.
           terminationMessagePolicy: FallbackToLogsOnError
-          resources: {{ merge (dict "limits" (dict "nvidia.com/gpu" (toString $gpus))) $active.resources | toJson }}
+          resources: {{ merge (dict "limits" (dict $.Values.gpuResource (toString $gpus))) $active.resources | toJson }}
           volumeMounts:
             - {name: plans, mountPath: /etc/rackqual}
             - {name: state, mountPath: /var/lib/rackqual}
