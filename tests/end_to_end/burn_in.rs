@@ -182,7 +182,7 @@ fn any_run_goes_on_from_wherever_its_journal_was_cut() {
     let finished_work = || {
         let events = site.events();
         let is_work = |start: &&serde_json::Value| {
-            start["event"] == "start" && !start["job"]["work"].to_string().starts_with(r#"{"read_"#)
+            start["event"] == "start" && !start["job"]["work"].to_string().contains("\"read_")
         };
         let work = Vec::from_iter(events.iter().filter(is_work).map(|start| &start["id"]));
         events.iter().filter(|it| it["event"] == "finish" && work.contains(&&it["id"])).count()
