@@ -87,6 +87,11 @@ fn it_goes_on_after_a_hangup_a_restart_and_a_stop() {
     cluster.cut_power(1);
     cluster.call("scontrol", "update NodeName=n1 State=DOWN Reason=power");
     cluster.restart_empty(1);
+    // Slurm keeps trying to tell the node to end the job, which would end its second start instead.
+    wait_until("Slurm has told the node", || {
+        let statistics = cluster.call("sdiag", "--all");
+        statistics.lines().any(|line| line.split_whitespace().eq(["Agent", "count:", "0"]))
+    });
     cluster.call("scontrol", "update NodeName=n1 State=RESUME");
     wait_until("Slurm requeues the job", || cluster.jobs() == ["n1:PENDING"]);
     let job = cluster.call("squeue", "--noheader --format=%i");
