@@ -226,6 +226,11 @@ impl Examiner {
         if is_poll {
             ballots.fill(0, stream)?;
         }
+        let scratch = room.part(TABLE_BYTES, self.room() - TABLE_BYTES)?;
+        // This march writes by exchanges, so even its first pass reads.
+        if matches!(test.method, Method::March(Memory::L2)) {
+            scratch.fill(0, stream)?;
+        }
 
         let (count, repeats, share) = match test.method {
             Method::Lanewise(_) => (sheet.cases, test.repeats, None),
@@ -241,7 +246,7 @@ impl Examiner {
             answers: answers.address(),
             ballots: if is_poll { ballots.address() } else { 0 },
             tallies: tallies.address(),
-            scratch: room.part(TABLE_BYTES, self.room() - TABLE_BYTES)?.address(),
+            scratch: scratch.address(),
             key: sheet.key,
             count,
             answer_count: narrow(sheet.answers.len() as u64)?,
