@@ -13,6 +13,9 @@ const RATE_TOLERANCE: f64 = 0.03;
 const MOST_DEGREES: f64 = 1.0;
 /// A GPU this near to a limit is given the whole time. Any other could not have reached it by then.
 const MARGIN_DEGREES: u16 = 12;
+/// The same for the GPU's own margin, which follows its hottest spot. Under the tensor load, a healthy
+/// H100's jumps between 5 and 13 while its core holds 72 °C.
+const LEAST_OWN_MARGIN_DEGREES: i32 = 4;
 
 /// The last slices, the newest first: each one's seconds, and a figure.
 #[derive(Default)]
@@ -68,7 +71,7 @@ impl Settling {
 
     /// The degrees until the first of its sensors reaches its limit, which may not be the core's.
     pub fn note_margin(&mut self, degrees: Option<i32>) {
-        self.is_strained |= degrees.is_some_and(|degrees| degrees <= MARGIN_DEGREES.into());
+        self.is_strained |= degrees.is_some_and(|degrees| degrees <= LEAST_OWN_MARGIN_DEGREES);
     }
 
     fn length(&self) -> f64 {
@@ -132,11 +135,20 @@ mod tests {
     }
 
     #[test]
+    fn the_margins_of_a_healthy_h100_do_not_prolong_the_load() {
+        let healthy = &mut Settling::default();
+        for degrees in [19, 7, 13, 8, 10, 5, 7, 12] {
+            healthy.note_margin(Some(degrees));
+        }
+        assert_eq!(settle(healthy, |_| 1.0, |_| at(72)), Some(20));
+    }
+
+    #[test]
     fn a_gpu_that_is_hot_or_unread_gets_the_whole_time() {
         assert_eq!(settles(|_| 1.0, |_| at(80)), None);
         assert_eq!(settles(|_| 1.0, |_| Vitals::default()), None);
         let near_its_limit = &mut Settling::default();
-        near_its_limit.note_margin(Some(9));
+        near_its_limit.note_margin(Some(3));
         assert_eq!(settle(near_its_limit, |_| 1.0, |_| at(60)), None);
         let slowed =
             |tenth| Vitals(Some(60), None, None, (tenth == 3).then_some(Vitals::POWER_BRAKE));
