@@ -12,6 +12,7 @@ use anyhow::ensure;
 use rackqual_model::catalogue::{Spec, Subject};
 use rackqual_model::codes::Code;
 use rackqual_model::job::{Claim, Job};
+use rackqual_model::journal::JobHistory;
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::names;
 use rackqual_model::observations::always;
@@ -96,6 +97,11 @@ impl Check for GpuStress {
     }
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
+        // A resumed run may have had this load from a release without unit tests. A second one would
+        // be judged as the rest of the first.
+        let is_done =
+            |job: &JobHistory| job.attempt == turn.attempt && job.work.get(&PLAIN_WORK).is_some();
+        let turn = turn.only(|gpu| !turn.case(gpu).jobs().any(is_done));
         let work = self.work(turn.plan, &self.weights, self.seconds);
         let jobs = turn.on_each_gpu(WORK.with(Work { may_end_early: self.may_end_early, ..work }));
         // A worker that waited for a core would let the GPU leave its power limit.
