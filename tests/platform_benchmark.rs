@@ -121,8 +121,9 @@ fn main() -> Result<()> {
                 continue;
             }
             let puts = if OF_PUTS.contains(&kind) { "--check net.message-rate " } else { "" };
-            // A fade needs seconds of load to show.
-            let profile = if kind == "compute-fade" { "standard" } else { "quick" };
+            // `quick` has neither seconds of load nor unit tests under it.
+            let needs_more = ["compute-fade", "unit-marginal"].contains(&kind);
+            let profile = if needs_more { "standard" } else { "quick" };
             let Some(report) =
                 run(format!("--profile {profile} --seed 1 {puts}--fault {kind}@{part}"))?
             else {
