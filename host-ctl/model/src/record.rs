@@ -34,11 +34,19 @@ pub struct Kind<T> {
     metric: fn(&T) -> Option<&str>,
     signs: fn(&T) -> Vec<Sign>,
     is_reading: bool,
+    predecessor: Option<&'static str>,
 }
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Kind<T> {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, fault: |_| None, metric: |_| None, signs: |_| Vec::new(), is_reading: false }
+        Self {
+            name,
+            fault: |_| None,
+            metric: |_| None,
+            signs: |_| Vec::new(),
+            is_reading: false,
+            predecessor: None,
+        }
     }
 
     /// For an observation that can show a fault. Such a job is never forgotten or run again.
@@ -61,6 +69,11 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Kind<T> {
         Self { is_reading: true, ..self }
     }
 
+    /// For work that takes the place of an older kind. A resumed run that has had that work is not given this.
+    pub const fn succeeding<U>(self, older: &'static Kind<U>) -> Self {
+        Self { predecessor: Some(older.name), ..self }
+    }
+
     pub fn with(&'static self, value: T) -> Record {
         Record { schema: self, value: Arc::new(value) }
     }
@@ -77,6 +90,7 @@ pub trait Schema: Sync {
     fn metric<'a>(&self, value: &'a dyn Any) -> Option<&'a str>;
     fn signs(&self, value: &dyn Any) -> Vec<Sign>;
     fn is_reading(&self) -> bool;
+    fn predecessor(&self) -> Option<&'static str>;
 }
 
 fn typed<T: 'static>(value: &dyn Any) -> Result<&T> {
@@ -121,6 +135,10 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Schema for Kind<T>
     fn is_reading(&self) -> bool {
         self.is_reading
     }
+
+    fn predecessor(&self) -> Option<&'static str> {
+        self.predecessor
+    }
 }
 
 #[derive(Clone)]
@@ -158,6 +176,11 @@ impl Record {
 
     pub fn is_reading(&self) -> bool {
         self.schema.is_reading()
+    }
+
+    /// Whether this is the same work as was `done`, in the same layout or in a newer one.
+    pub fn repeats(&self, done: &Self) -> bool {
+        self.name() == done.name() || self.schema.predecessor() == Some(done.name())
     }
 
     pub fn pack(&self) -> Result<Envelope> {
@@ -204,6 +227,13 @@ mod tests {
         let record = HEAT.with(95.0);
         assert_eq!((record.get(&HEAT), record.get(&COLD)), (Some(&95.0), None));
         assert_eq!((record.fault(), HEAT.with(60.0).fault()), (Some(Fault::OfThePart), None));
+    }
+
+    #[test]
+    fn work_repeats_its_own_kind_and_the_one_that_it_succeeds() {
+        static TIMED_IDLE: Kind<f64> = Kind::new("timed_idle").succeeding(&IDLE);
+        let done = [TIMED_IDLE.with(2.0), IDLE.with(()), COLD.with(1.0)];
+        assert_eq!(done.map(|it| TIMED_IDLE.with(1.0).repeats(&it)), [true, true, false]);
     }
 
     #[test]

@@ -12,7 +12,6 @@ use anyhow::ensure;
 use rackqual_model::catalogue::{Spec, Subject};
 use rackqual_model::codes::Code;
 use rackqual_model::job::{Claim, Job};
-use rackqual_model::journal::JobHistory;
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
 use rackqual_model::names;
 use rackqual_model::observations::always;
@@ -33,7 +32,7 @@ pub const ID: &str = "gpu.stress";
 /// In place of a temperature at which to stop.
 const BY_THE_GPU: u16 = 0;
 
-pub(crate) static WORK: Kind<Work> = Kind::new("stress_and_units");
+pub(crate) static WORK: Kind<Work> = Kind::new("stress_and_units").succeeding(&PLAIN_WORK);
 /// The work in journals that have no unit tests.
 static PLAIN_WORK: Kind<Stress> = Kind::new("stress");
 /// The load was stopped at these readings.
@@ -97,11 +96,6 @@ impl Check for GpuStress {
     }
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
-        // A resumed run may have had this load from a release without unit tests. A second one would
-        // be judged as the rest of the first.
-        let is_done =
-            |job: &JobHistory| job.attempt == turn.attempt && job.work.get(&PLAIN_WORK).is_some();
-        let turn = turn.only(|gpu| !turn.case(gpu).jobs().any(is_done));
         let work = self.work(turn.plan, &self.weights, self.seconds);
         let jobs = turn.on_each_gpu(WORK.with(Work { may_end_early: self.may_end_early, ..work }));
         // A worker that waited for a core would let the GPU leave its power limit.

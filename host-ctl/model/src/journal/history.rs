@@ -317,7 +317,7 @@ impl History {
         self.jobs_of(check, device).any(|job| {
             job.resumes < self.resumptions.len()
                 && job.attempt == attempt
-                && job.work.name() == work.name()
+                && work.repeats(&job.work)
         })
     }
 
