@@ -31,6 +31,8 @@ pub const ID: &str = "gpu.host-copy";
 static ALONE: Kind<jobs::HostCopy> = Kind::new("host_copy");
 /// Every GPU copies at once, in step.
 static CONTENDED: Kind<jobs::HostCopy> = Kind::new("contended_copy");
+/// With only one GPU, those two are the same measurement. It is made once, and gives the figures of both.
+static SOLE: Kind<jobs::HostCopy> = Kind::new("sole_copy");
 static EXACT: Kind<Exact> = Kind::new("exact_host");
 static HOST_PLACEMENT: Kind<Placement> = Kind::new("host_placement");
 
@@ -71,6 +73,7 @@ pub(crate) fn definition() -> Definition<HostCopy> {
         workloads: vec![
             Workload::on_gpu_and_platform(&ALONE, workload::alone),
             Workload::on_gpu_and_platform(&CONTENDED, workload::contended),
+            Workload::on_gpu_and_platform(&SOLE, workload::sole),
             Workload::on_gpu(&EXACT, |bench, it| workload::exact(bench, it.tests, &it.sampling)),
         ],
         rules: &rules::LinkRules,
@@ -108,6 +111,12 @@ impl Check for HostCopy {
     }
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
+        // `bandwidth` runs each test as nvbandwidth does, and a resumed run goes on as it began.
+        let is_apart =
+            turn.plan.only_measures || turn.earlier_jobs().any(|job| job.work.is(&ALONE));
+        if turn.parts.len() == 1 && !is_apart {
+            return turn.on_each_host_link(SOLE.with(self.work.clone()));
+        }
         self.alone(turn).into_iter().chain(self.contended(turn)).collect()
     }
 

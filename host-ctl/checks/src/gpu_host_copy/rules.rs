@@ -9,7 +9,7 @@ use rackqual_model::results::{CheckResult, Finding, JudgedMetric, Layer, LinkRep
 use rackqual_model::units::Unit;
 use rackqual_shared::wire::{Link, Placement};
 
-use super::{ALONE, HOST_PLACEMENT, metric_name};
+use super::{ALONE, HOST_PLACEMENT, SOLE, metric_name};
 
 /// The share of the host buffer that must be on the GPU's node.
 const LOCAL_SHARE: f64 = 0.9;
@@ -48,7 +48,10 @@ pub fn best_sample_metric() -> Metric {
 
 /// The median and the best sample of each one-way figure in each attempt.
 fn one_way(case: Case<'_>) -> impl Iterator<Item = (f64, f64)> {
-    let all = case.jobs().filter(|job| job.work.is(&ALONE)).flat_map(|job| &job.metrics);
+    let all = case
+        .jobs()
+        .filter(|job| job.work.is(&ALONE) || job.work.is(&SOLE))
+        .flat_map(|job| &job.metrics);
     all.filter(move |it| case.check.metric(&it.name).is_some_and(|metric| metric.axis.is_some()))
         .filter_map(|it| Some((it.value, it.spread?.max)))
 }

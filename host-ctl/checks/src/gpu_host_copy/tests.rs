@@ -8,6 +8,17 @@ fn a_healthy_link_gives_every_figure_alone_and_contended() {
 }
 
 #[test]
+fn the_only_gpu_is_measured_once_for_every_figure() {
+    let run = rehearse(ID).run().passes();
+    assert_eq!((run.journal.history.jobs.len(), run.results[0].metrics.len()), (1, 17));
+    let [alone, together] = ["device_to_host_memcpy_sm", "all_to_host_memcpy_sm"]
+        .map(|name| run.metric("gpu0", name).unwrap().value.to_bits());
+    assert_eq!(alone, together);
+    assert_eq!(rehearse(ID).fault("slow-link@gpu0=25%").run().blames(), ["link-slow@gpu0"]);
+    assert_eq!(rehearse(ID).fault("link-corrupt@gpu0").run().blames(), ["link-miscompare@gpu0"]);
+}
+
+#[test]
 fn each_fault_of_a_link_has_its_own_finding() {
     for (fault, code) in [
         ("slow-link", "link-slow"),

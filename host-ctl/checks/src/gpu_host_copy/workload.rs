@@ -13,10 +13,32 @@ use crate::bench::{Bench, GRAIN_BYTES, round_down, sorted};
 
 const ENGINES: [Engine; 2] = [Engine::Driver, Engine::Sm];
 
+/// Whose figures a measurement gives.
+#[derive(Clone, Copy, PartialEq)]
+enum Company {
+    Alone,
+    Contended,
+    /// The GPU is alone, and is also all the GPUs.
+    Sole,
+}
+
 pub fn alone(bench: &mut Bench, platform: &Platform, parameters: &jobs::HostCopy) -> Result<()> {
+    by_itself(bench, platform, parameters, Company::Alone)
+}
+
+pub fn sole(bench: &mut Bench, platform: &Platform, parameters: &jobs::HostCopy) -> Result<()> {
+    by_itself(bench, platform, parameters, Company::Sole)
+}
+
+fn by_itself(
+    bench: &mut Bench,
+    platform: &Platform,
+    parameters: &jobs::HostCopy,
+    company: Company,
+) -> Result<()> {
     bench.observe(HOST_PLACEMENT.with(bench.gpu.host_placement()))?;
     let staging = Staging::allocate(bench)?;
-    measure(bench, platform, parameters, staging, false)?;
+    measure(bench, platform, parameters, staging, company)?;
     if parameters.sweep { sweep(bench, staging) } else { Ok(()) }
 }
 
@@ -26,7 +48,7 @@ pub fn contended(
     parameters: &jobs::HostCopy,
 ) -> Result<()> {
     let staging = Staging::allocate(bench)?;
-    measure(bench, platform, parameters, staging, true)
+    measure(bench, platform, parameters, staging, Company::Contended)
 }
 
 /// Each bit of `tests` is a metric, in the catalogue's order.
@@ -98,8 +120,9 @@ fn measure(
     platform: &Platform,
     parameters: &jobs::HostCopy,
     staging: Staging,
-    contended: bool,
+    company: Company,
 ) -> Result<()> {
+    let contended = company == Company::Contended;
     bench.progress("warm-up", 0.0)?;
     let mut relay =
         Relay::start(bench, staging, round_down(staging.bytes() / SLICES, GRAIN_BYTES))?;
@@ -128,8 +151,11 @@ fn measure(
         }
     }
     let spoiled = relay.finish(bench)?;
-    let mut results = trials.iter().flat_map(|trial| trial.results(&spoiled));
-    results.try_for_each(|(name, rates)| bench.report_median(&name, rates))
+    let results = || trials.iter().flat_map(|trial| trial.results(&spoiled));
+    results().try_for_each(|(name, rates)| bench.report_median(&name, rates))?;
+    // nvbandwidth's names for all GPUs at once differ only in this word.
+    let mut of_all = results().filter(|_| company == Company::Sole);
+    of_all.try_for_each(|(name, rates)| bench.report_median(&name.replace("device", "all"), rates))
 }
 
 fn sweep(bench: &mut Bench, staging: Staging) -> Result<()> {
