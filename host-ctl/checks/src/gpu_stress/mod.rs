@@ -97,7 +97,9 @@ impl Check for GpuStress {
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
         let work = self.work(turn.plan, &self.weights, self.seconds);
-        let jobs = turn.on_each_gpu(WORK.with(Work { may_end_early: self.may_end_early, ..work }));
+        // The power limit makes the rate swing, so a short load is not enough to call a GPU slow.
+        let may_end_early = self.may_end_early && turn.attempt == 1;
+        let jobs = turn.on_each_gpu(WORK.with(Work { may_end_early, ..work }));
         // A worker that waited for a core would let the GPU leave its power limit.
         jobs.into_iter().map(|job| job.claiming(Claim::Cores { all: false })).collect()
     }

@@ -33,6 +33,8 @@ const FREE_CLOCK_FLOOR: f64 = 0.75;
 
 /// Of its own rate once warm.
 pub const KEPT_FLOOR: f64 = 0.9;
+/// In fewer, the GPU has not yet settled at its power limit.
+pub const LEAST_SAMPLES_OF_A_COURSE: usize = 5;
 const BF16_RATE: &str = "stress_bf16_rate";
 const FP8_RATE: &str = "stress_fp8_rate";
 pub const PER_CYCLE: &str = "stress_bf16_per_cycle";
@@ -135,9 +137,9 @@ fn warm(case: Case) -> Option<Point> {
 }
 
 pub fn rate_kept(course: &Course) -> Option<f64> {
-    // In fewer samples, the GPU has not yet settled at its power limit.
+    let is_long_enough = course.points.len() >= LEAST_SAMPLES_OF_A_COURSE;
     let [first, last] =
-        [1, 4].map(|fifth| course.fifths(fifth, fifth + 1).filter(|_| course.points.len() >= 5));
+        [1, 4].map(|fifth| course.fifths(fifth, fifth + 1).filter(|_| is_long_enough));
     Some(last?.flops / first?.flops).filter(|share| share.is_finite())
 }
 

@@ -8,6 +8,7 @@ pub struct Sampler {
     batch: Samples,
     /// Of a sample.
     length: f64,
+    closed: usize,
     seconds: f64,
     operations: f64,
     vitals: Vec<Vitals>,
@@ -23,10 +24,16 @@ impl Sampler {
         Self {
             batch: Samples { load, watts_limit: None, samples: List::new() },
             length,
+            closed: 0,
             seconds: 0.0,
             operations: 0.0,
             vitals: Vec::new(),
         }
+    }
+
+    /// How many whole samples there will be, once this slice is added.
+    pub fn count_with(&self, slice: &Loaded) -> usize {
+        self.closed + usize::from(self.seconds + slice.seconds >= self.length)
     }
 
     /// Gives a batch when it is full, or the slice is the `last`.
@@ -45,6 +52,7 @@ impl Sampler {
 
     /// The highest temperature, the mean power and clock, and every reason.
     fn close(&mut self) -> Sample {
+        self.closed += 1;
         let all = std::mem::take(&mut self.vitals);
         let mean = |field: fn(&Vitals) -> Option<u16>| {
             let known = || all.iter().filter_map(field).map(usize::from);

@@ -10,12 +10,14 @@ use rackqual_shared::wire::load::Vitals;
 const LONG_SECONDS: f64 = 0.95;
 const SHORT_SECONDS: f64 = 0.19;
 const RATE_TOLERANCE: f64 = 0.03;
-const MOST_DEGREES: f64 = 1.0;
-/// A GPU this near to a limit is given the whole time. Any other could not have reached it by then.
-const MARGIN_DEGREES: u16 = 12;
-/// The same for the GPU's own margin, which follows its hottest spot. Under the tensor load, a healthy
-/// H100's jumps between 5 and 13 while its core holds 72 °C.
-const LEAST_OWN_MARGIN_DEGREES: i32 = 4;
+/// The most that the temperature may rise from one long stretch to the next, and from one short one.
+const MOST_LONG_DEGREES: f64 = 2.0;
+const MOST_SHORT_DEGREES: f64 = 1.0;
+/// A GPU whose core comes this near to `hottest` is given the whole time.
+const LEAST_CORE_MARGIN: i32 = 12;
+/// The same for the GPU's own margin, which follows its hottest spot. Under the tensor load, healthy
+/// H100s have been seen at 5 to 19.
+const LEAST_OWN_MARGIN: i32 = 4;
 
 /// The last slices, the newest first: each one's seconds, and a figure.
 #[derive(Default)]
@@ -47,45 +49,64 @@ impl Recent {
 
 #[derive(Default)]
 pub struct Settling {
-    /// Both are of the present load.
+    /// These three are of the present load.
     rates: Recent,
     heat: Recent,
-    /// An earlier load ended with the GPU settled.
-    is_warm: bool,
+    /// The fewest degrees that were left until any limit.
+    margin: Option<i32>,
+    /// Degrees a second by which the heat sink was still warming, once an earlier load had settled.
+    drift: Option<f64>,
     is_strained: bool,
 }
 
 impl Settling {
     pub fn begin_load(&mut self) {
-        self.is_warm |= self.is_heat_steady();
-        (self.rates, self.heat) = Default::default();
+        self.drift = self.steady_drift().or(self.drift);
+        (self.rates, self.heat, self.margin) = Default::default();
     }
 
     pub fn add(&mut self, slice: &Loaded, hottest: u16) {
         let celsius = slice.vitals.0;
         self.rates.add(slice.seconds, slice.operations() / slice.seconds);
         self.heat.add(slice.seconds, celsius.map_or(f64::NAN, Into::into));
-        self.is_strained |= celsius >= Some(hottest.saturating_sub(MARGIN_DEGREES))
-            || slice.vitals.has(Vitals::SOFTWARE_THERMAL | Vitals::BRAKES);
+        self.narrow(celsius.map(|it| i32::from(hottest) - i32::from(it)), LEAST_CORE_MARGIN);
+        self.is_strained |= slice.vitals.has(Vitals::SOFTWARE_THERMAL | Vitals::BRAKES);
     }
 
     /// The degrees until the first of its sensors reaches its limit, which may not be the core's.
     pub fn note_margin(&mut self, degrees: Option<i32>) {
-        self.is_strained |= degrees.is_some_and(|degrees| degrees <= LEAST_OWN_MARGIN_DEGREES);
+        self.narrow(degrees, LEAST_OWN_MARGIN);
     }
 
-    fn length(&self) -> f64 {
-        if self.is_warm { SHORT_SECONDS } else { LONG_SECONDS }
+    fn narrow(&mut self, degrees: Option<i32>, least: i32) {
+        self.is_strained |= degrees.is_some_and(|degrees| degrees <= least);
+        self.margin = self.margin.into_iter().chain(degrees).min();
     }
 
-    /// A GPU with no sensor never is.
-    pub fn is_heat_steady(&self) -> bool {
-        let means = self.heat.stretches(self.length());
-        !self.is_strained && means.is_some_and(|[before, now]| now - before <= MOST_DEGREES)
+    fn rise(&self, length: f64) -> Option<f64> {
+        self.heat.stretches(length).map(|[before, now]| now - before)
+    }
+
+    /// How fast the heat sink warms, once the chip's own heat has settled. With no sensor, it never has.
+    fn steady_drift(&self) -> Option<f64> {
+        match self.rise(LONG_SECONDS) {
+            Some(rise) => (rise <= MOST_LONG_DEGREES).then(|| rise.max(0.0) / LONG_SECONDS),
+            None => self
+                .drift
+                .filter(|_| self.rise(SHORT_SECONDS).is_some_and(|it| it <= MOST_SHORT_DEGREES)),
+        }
+    }
+
+    /// Whether the GPU would stay within its limits, if it went on warming as it does for all the
+    /// seconds that it is `spared`. Warming only slows, so this errs towards more load.
+    pub fn is_heat_steady(&self, spared: f64) -> bool {
+        let known = self.steady_drift().zip(self.margin).filter(|_| !self.is_strained);
+        known.is_some_and(|(drift, margin)| drift * spared < f64::from(margin))
     }
 
     pub fn is_rate_steady(&self) -> bool {
-        let means = self.rates.stretches(self.length());
+        let length = if self.drift.is_some() { SHORT_SECONDS } else { LONG_SECONDS };
+        let means = self.rates.stretches(length);
         means.is_some_and(|[before, now]| (now / before - 1.0).abs() <= RATE_TOLERANCE)
     }
 }
@@ -105,13 +126,21 @@ mod tests {
         vitals: fn(u16) -> Vitals,
     ) -> Option<u16> {
         settling.begin_load();
+        hold(settling, rate, vitals)
+    }
+
+    fn hold(
+        settling: &mut Settling,
+        rate: fn(u16) -> f64,
+        vitals: fn(u16) -> Vitals,
+    ) -> Option<u16> {
         (1..=100).find(|&tenth| {
             let work = [rate(tenth), 0.0, 0.0, 0.0];
             settling.add(
                 &Loaded { seconds: 0.1001, work, vitals: vitals(tenth), ..Loaded::default() },
                 90,
             );
-            settling.is_heat_steady() && settling.is_rate_steady()
+            settling.is_heat_steady(10.0 - f64::from(tenth) / 10.0) && settling.is_rate_steady()
         })
     }
 
@@ -122,7 +151,7 @@ mod tests {
     #[test]
     fn it_waits_for_both_heat_and_rate() {
         assert_eq!(settles(|_| 1.0, |_| at(60)), Some(20));
-        assert!(matches!(settles(|_| 1.0, |tenth| at(40 + tenth.min(50) / 2)), Some(60..=70)));
+        assert!(matches!(settles(|_| 1.0, |tenth| at(40 + tenth.min(50) / 2)), Some(55..=65)));
         assert_eq!(settles(|tenth| 0.99f64.powi(tenth.into()), |_| at(60)), None);
     }
 
@@ -135,12 +164,25 @@ mod tests {
     }
 
     #[test]
-    fn the_margins_of_a_healthy_h100_do_not_prolong_the_load() {
-        let healthy = &mut Settling::default();
-        for degrees in [19, 7, 13, 8, 10, 5, 7, 12] {
-            healthy.note_margin(Some(degrees));
-        }
-        assert_eq!(settle(healthy, |_| 1.0, |_| at(72)), Some(20));
+    fn a_gpu_that_still_warms_goes_on_until_it_could_no_longer_reach_its_limit() {
+        let ends = |margin: i32, vitals: fn(u16) -> Vitals| {
+            let settling = &mut Settling::default();
+            settling.note_margin(Some(margin));
+            hold(settling, |_| 1.0, vitals)
+        };
+        let warming = |tenth| at(50 + tenth / 10);
+        assert_eq!([ends(25, warming), ends(5, warming)], [Some(20), Some(53)]);
+        assert_eq!(ends(5, |_| at(72)), Some(20));
+    }
+
+    #[test]
+    fn a_short_load_allows_for_the_warming_that_the_first_one_found() {
+        let settling = &mut Settling::default();
+        settle(settling, |_| 1.0, |tenth| at(50 + tenth / 10));
+        settling.begin_load();
+        settling.note_margin(Some(8));
+        assert_eq!(hold(settling, |_| 1.0, |_| at(65)), Some(20));
+        assert_eq!(settle(settling, |_| 1.0, |_| at(65)), Some(4));
     }
 
     #[test]

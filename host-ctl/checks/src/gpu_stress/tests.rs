@@ -50,3 +50,24 @@ fn a_load_ends_early_only_if_it_may() {
     };
     assert!(seconds("Up to 10min") < 60.0 && seconds("10min") == 600.0);
 }
+
+#[test]
+fn a_gpu_is_called_slow_only_after_the_whole_load() {
+    let run = rehearse(ID)
+        .set("gpu.stress.duration=up to 50s")
+        .gpus(2)
+        .fault("slow-compute@gpu1=15%")
+        .run();
+    assert_eq!(run.blames(), ["slow-compute@gpu1"]);
+    let jobs = run.journal.history.jobs.iter().filter(|job| job.device == "gpu1");
+    let seconds = jobs.flat_map(|job| &job.metrics).filter(|it| it.name == "stress_seconds");
+    assert_eq!(seconds.map(|it| it.value > 49.9).collect::<Vec<_>>(), [false, true, true]);
+}
+
+#[test]
+fn a_load_that_ends_early_still_shows_a_fade_on_a_gpu_with_no_peer_or_known_rate() {
+    for seed in 0..8 {
+        let lone = rehearse(ID).set("profile=standard").set("simulate.platform=l40s-vm").seed(seed);
+        assert_eq!(lone.fault("compute-fade@gpu0").run().blames(), ["compute-fading@gpu0"]);
+    }
+}

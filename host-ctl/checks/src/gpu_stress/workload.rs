@@ -13,6 +13,7 @@ use rackqual_shared::wire::{Failure, FailureKind, WrongSums, clip};
 use rand::Rng;
 
 use super::rota::Rota;
+use super::rules::LEAST_SAMPLES_OF_A_COURSE;
 use super::sampler::Sampler;
 use super::settling::Settling;
 use super::{BY_THE_GPU, TOO_HOT, Work};
@@ -27,11 +28,12 @@ const LEAST_SLICE_SECONDS: f64 = 1e-4;
 const SAMPLE_SECONDS: f64 = 0.95;
 /// A load that may end early has shorter samples, since its course is judged only from five of them.
 const SHORT_SAMPLE_SECONDS: f64 = 0.55;
-const LEAST_MIXED_SECONDS: f64 = 2.95;
 const LEAST_PULSES: f64 = 8.0;
 const LEAST_BURST_SECONDS: f64 = 0.01;
 const FULL_POWER: f64 = 0.98;
 const WATCH_EVERY_SECONDS: f64 = 0.5;
+/// Even a load that ends at once then has a reading of its thermal margin, taken when it was hot.
+const SHORT_WATCH_SECONDS: f64 = 0.19;
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 
 struct Rig<'a> {
@@ -44,6 +46,8 @@ struct Rig<'a> {
     ends: [[Span; 2]; 2],
     slices: u64,
     seconds: f64,
+    /// The time that earlier loads were spared, by ending early.
+    spared: f64,
     /// The most that took part in any slice.
     sms: usize,
     /// On the GPU's clock, until full power is reached.
@@ -74,6 +78,7 @@ pub fn run(bench: &mut Bench, work: &Work) -> Result<()> {
             Held::Absent => unused_seconds += seconds,
             Held::Stopped => return Ok(()),
             Held::Done(total) => {
+                rig.spared += (seconds - total.seconds).max(0.0);
                 report_rates(bench, load, &total)?;
                 first_run.get_or_insert(load);
             }
@@ -144,6 +149,7 @@ impl<'a> Rig<'a> {
             ends,
             slices: 0,
             seconds: 0.0,
+            spared: 0.0,
             sms: 0,
             started,
             spoke: Instant::now(),
@@ -195,8 +201,11 @@ impl<'a> Rig<'a> {
             if too_hot {
                 bench.observe(TOO_HOT.with(slice.vitals))?;
             }
+            // Whether the rate fades is judged from the mixed load.
+            let is_judged =
+                load != Load::Mixed || sampler.count_with(&slice) >= LEAST_SAMPLES_OF_A_COURSE;
             let is_over = total.seconds >= seconds - LEAST_SLICE_SECONDS
-                || self.has_settled(load, total.seconds);
+                || is_judged && self.has_settled(load, total.seconds, seconds);
             // No test is left out, however short the time.
             let is_over = is_over && (!has_unit_tests(load) || self.rota.has_gone_round());
             let last = is_over || too_hot || !right;
@@ -213,21 +222,22 @@ impl<'a> Rig<'a> {
         }
     }
 
-    fn has_settled(&self, load: Load, seconds: f64) -> bool {
+    fn has_settled(&self, load: Load, seconds: f64, planned: f64) -> bool {
         let is_enough = match load {
             Load::Units | Load::Sweep => true,
             // Its rate depends on where the slices cut the pulses.
             Load::Pulsed => seconds >= self.job.stress.pulse_seconds * LEAST_PULSES,
-            Load::Mixed if seconds < LEAST_MIXED_SECONDS => false,
             _ => self.settling.is_rate_steady(),
         };
-        self.job.may_end_early && is_enough && self.settling.is_heat_steady()
+        let spared = self.spared + planned - seconds;
+        self.job.may_end_early && is_enough && self.settling.is_heat_steady(spared)
     }
 
     /// Another process may come and go during a load, and heat is gone by the end of it.
     fn watch(&mut self, bench: &mut Bench, is_hot: bool) -> Result<()> {
         let is_newly_hot = is_hot && !std::mem::replace(&mut self.was_hot, true);
-        if !is_newly_hot && self.seconds < self.watched_at + WATCH_EVERY_SECONDS {
+        let pause = if self.job.may_end_early { SHORT_WATCH_SECONDS } else { WATCH_EVERY_SECONDS };
+        if !is_newly_hot && self.seconds < self.watched_at + pause {
             return Ok(());
         }
         self.watched_at = self.seconds;
