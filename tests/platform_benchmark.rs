@@ -13,6 +13,10 @@ const CHECKS: &str = "gpu.*,node.health";
 /// Faults that show only in puts.
 const OF_PUTS: [&str; 2] = ["put-lost", "exclusive-process"];
 
+/// One GPU runs no collectives, and a node whose only GPU is hidden has nothing to pass with.
+const OF_SEVERAL_GPUS: [&str; 4] =
+    ["collective-wrong", "collective-hang", "straggler", "gpu-hidden"];
+
 #[derive(Parser)]
 struct Arguments {
     #[arg(long, default_value = env!("CARGO_BIN_EXE_rackqual"))]
@@ -116,8 +120,7 @@ fn main() -> Result<()> {
                 on if on.starts_with("a pair") => (text(&fault["kind"]), "gpu0:gpu1"),
                 _ => continue,
             };
-            // With its only GPU hidden, a node has nothing to pass with.
-            if (platform, kind) == ("gh200", "gpu-hidden") {
+            if platform == "gh200" && OF_SEVERAL_GPUS.contains(&kind) {
                 continue;
             }
             let puts = if OF_PUTS.contains(&kind) { "--check net.message-rate " } else { "" };

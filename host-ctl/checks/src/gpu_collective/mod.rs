@@ -16,7 +16,7 @@ use rackqual_model::job::{Batch, Job};
 use rackqual_model::names;
 use rackqual_model::plan::Profile;
 
-use self::floors::Links;
+use self::floors::{Likeness, Links};
 pub use self::floors::{metric_name, nvlink_floor};
 use self::search::{Search, Standing, Symptom};
 use self::trials::{Trials, gpu};
@@ -160,7 +160,8 @@ impl Check for Collectives {
         }
         let fit = trials.fit(turn.judge, turn.check);
         let via = |a, b| Links::of(turn.judge, &[a, b]).via;
-        let jobs = self.jobs_for(turn, &Search::of(&trials.all, &trials.gone).next(&fit, &via));
+        let (search, likeness) = (Search::of(&trials.all, &trials.gone), Likeness::new(turn.judge));
+        let jobs = self.jobs_for(turn, &search.next(&fit, &via, &|pair| likeness.can_place(pair)));
         (!jobs.is_empty()).then(|| jobs.into())
     }
 }

@@ -195,7 +195,12 @@ impl<'a> Search<'a> {
     }
 
     /// The groups to try next, out of those GPUs that are `fit`. There are none once the search is over.
-    pub fn next(&self, fit: &[u16], via: &dyn Fn(u16, u16) -> Via) -> Vec<Vec<u16>> {
+    pub fn next(
+        &self,
+        fit: &[u16],
+        via: &dyn Fn(u16, u16) -> Via,
+        can_place: &dyn Fn(&[u16]) -> bool,
+    ) -> Vec<Vec<u16>> {
         let pairs = self.pairs_for_suspects(fit, via);
         let is_blamed = |gpu: &u16| self.blames.iter().any(|blame| blame.concerns(*gpu));
         let rest: Vec<u16> = fit.iter().copied().filter(|gpu| !is_blamed(gpu)).collect();
@@ -214,7 +219,7 @@ impl<'a> Search<'a> {
             true => self.pair_off(rest.into_iter().filter(has_no_pair).collect(), via),
             false => Vec::new(),
         };
-        pairs.retain(|pair| via(pair[0], pair[1]) != Via::Unknown);
+        pairs.retain(|pair| can_place(pair));
         pairs
     }
 }

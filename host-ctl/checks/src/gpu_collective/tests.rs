@@ -117,6 +117,19 @@ fn a_straggler_is_named_wherever_the_links_are_known() {
 }
 
 #[test]
+fn where_the_paths_are_hidden_copies_tell_which_pairs_are_alike() {
+    let machine =
+        |gpus| rehearse(&format!("gpu.peer-copy,{ID}")).set("simulate.platform=l40s-vm").gpus(gpus);
+    for gpus in 3..=4 {
+        machine(gpus).run().passes();
+    }
+    for gpu in 0..4 {
+        let run = machine(4).fault(&format!("straggler@gpu{gpu}")).run();
+        assert_eq!(run.blames(), [format!("collective-slow@gpu{gpu}")]);
+    }
+}
+
+#[test]
 fn different_faults_are_each_named_and_a_shared_one_once() {
     let both = node().fault("straggler@gpu2").fault("collective-wrong@gpu3").run();
     assert_eq!(both.blames(), ["collective-miscompare@gpu3", "collective-slow@gpu2"]);
@@ -168,7 +181,7 @@ fn named(gpus: u16, bad: &BTreeSet<u16>) -> Vec<Vec<u16>> {
     let (fit, gone, mut trials) = (Vec::from_iter(0..gpus), BTreeSet::new(), Vec::new());
     loop {
         let search = Search::of(&trials, &gone);
-        let groups = search.next(&fit, &|_, _| Via::Nvswitch);
+        let groups = search.next(&fit, &|_, _| Via::Nvswitch, &|_| true);
         if groups.is_empty() {
             return search.blames.into_iter().map(|blame| blame.gpus).collect();
         }

@@ -16,7 +16,7 @@ use rackqual_model::names::gpu_label;
 use rackqual_model::plan::Limit;
 use rackqual_model::results::Verdict;
 
-use super::floors::{Links, metric_name};
+use super::floors::{Likeness, Links, metric_name};
 use super::search::{Standing, Symptom};
 use super::workload::STALLED;
 
@@ -174,15 +174,19 @@ impl<'a> Trials<'a> {
 fn set_limits(judge: &Judge, trials: &mut [Trial]) {
     let (history, has_larger) = (judge.history, trials.iter().any(|trial| trial.gpus.len() > 2));
     let pairs = trials.iter().filter(|trial| trial.is_a_pair());
-    let pairs: Vec<_> = pairs.map(|it| (Links::of(judge, &it.gpus), it.rates.clone())).collect();
+    let pairs: Vec<_> =
+        pairs.map(|it| (Links::of(judge, &it.gpus), it.gpus.clone(), it.rates.clone())).collect();
+    let likeness = Likeness::new(judge);
     for trial in trials {
         let links = Links::of(judge, &trial.gpus);
         let ranks = trial.gpus.len().try_into().unwrap_or(u32::MAX);
         for (&operation, rate) in &mut trial.rates {
             let floor = links.floor(operation, ranks, trial.bytes);
-            let alike = pairs.iter().filter(|(theirs, _)| *theirs == links);
-            let best = alike.filter_map(|(_, rates)| Some(rates.get(&operation)?.best));
-            let like = best.reduce(f64::max).and_then(|best| links.like(best));
+            let alike = pairs.iter().filter(|(theirs, gpus, _)| {
+                *theirs == links && likeness.should_match(links, &trial.gpus, gpus)
+            });
+            let best = alike.filter_map(|(.., rates)| Some(rates.get(&operation)?.best));
+            let like = best.reduce(f64::max).map(|best| links.like(best));
             rate.peak = links.peak;
             rate.bound = match history.header.plan.limits.0.get(&rate.metric.name) {
                 _ if ranks > 2 || !has_larger => {

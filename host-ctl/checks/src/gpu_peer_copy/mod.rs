@@ -3,11 +3,15 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use rackqual_judge::Judge;
 use rackqual_model::catalogue::{Scope, Spec, Subject};
 use rackqual_model::codes::Effect;
 use rackqual_model::job::{Batch, Job};
+use rackqual_model::pairs::{Pair, pair};
 use rackqual_model::plan::Profile;
+use rackqual_model::units::Unit;
 use rackqual_shared::wire::peers::{Form, Mover, PeerTest};
 
 use crate::check::Definition;
@@ -76,4 +80,16 @@ pub(crate) fn suspects<'a>(judge: &'a Judge<'a>) -> Vec<u16> {
     let blames = mesh.into_iter().flat_map(|mesh| mesh.blames);
     let grave = blames.filter(|blame| blame.finding.code.effect() >= Effect::Inconclusive);
     grave.flat_map(|blame| blame.culprit.members()).collect()
+}
+
+/// Each pair's slowest rate of copying, which tells how far apart it is where the paths are hidden.
+pub(crate) fn slowest_copies<'a>(judge: &'a Judge<'a>) -> BTreeMap<Pair, f64> {
+    let mesh = judge.history.catalogue.check(ID).map(|check| Mesh::of(judge, check, &EveryGpu));
+    let mut slowest = BTreeMap::new();
+    for (metric, (a, b), rate) in mesh.iter().flat_map(Mesh::figures) {
+        if a != b && metric.unit == Unit::BytesPerSecond {
+            slowest.entry(pair(a, b)).and_modify(|it| *it = rate.min(*it)).or_insert(rate);
+        }
+    }
+    slowest
 }
