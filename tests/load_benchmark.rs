@@ -58,6 +58,11 @@ fn ask_the_driver(query: &str) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+fn mebibytes_in_use() -> Result<u32> {
+    let answer = ask_the_driver("--query-gpu=memory.used")?;
+    Ok(answer.lines().next().context("no GPU")?.trim().parse()?)
+}
+
 /// By nvidia-smi: the seconds from the program's start to 98% of the limit, and the mean share of
 /// the limit over the next three seconds.
 fn power(program: &mut Command) -> Result<(f64, f64, String)> {
@@ -116,32 +121,26 @@ impl Arguments {
         let start = Instant::now();
         kill_process(Pid::from_child(&child), Signal::TERM)?;
         child.wait()?;
-        while ask_the_driver("--query-gpu=memory.used")?
-            .lines()
-            .next()
-            .context("no GPU")?
-            .trim()
-            .parse::<u32>()?
-            > 256
-        {}
+        while mebibytes_in_use()? > 256 {
+            ensure!(start.elapsed().as_secs() < 10, "the GPU's memory is still in use");
+        }
         Ok(start.elapsed().as_secs_f64())
     }
 
     fn on_the_gpu(&self, out: &mut impl Write) -> Result<()> {
         let wall = |runs: &[Timed<Value>]| median(runs, |run| Some(run.seconds));
-        let standard = self.several(|folder| self.run(folder, "--profile standard"))?;
+        header(out, &["Result", "rackqual"])?;
         let passive = self.several(|folder| self.run(folder, "--profile passive"))?;
-        let selftest = self.several(|_| {
-            let mut command = Command::new(&self.rackqual);
-            command.args(["selftest", "--format", "json"]);
-            command
-        })?;
+        writeln!(out, "| `passive` | {:.2} s |", wall(&passive)?)?;
+        let standard = self.several(|folder| self.run(folder, "--profile standard"))?;
+        let each: Vec<String> = standard.iter().map(|run| format!("{:.1}", run.seconds)).collect();
+        writeln!(out, "| `standard` | {:.1} s, of {} |", wall(&standard)?, each.join(", "))?;
+        let mut selftest = Command::new(&self.rackqual);
+        let selftest = time_json(selftest.args(["selftest", "--format", "json"]))?;
+        ensure!(selftest.output["verdict"] == "pass", "it did not pass: {}", selftest.output);
+        writeln!(out, "| `selftest`, every plant located | {:.1} s |", selftest.seconds)?;
         let let_go =
             [1, 3, 7, 11].map(|seconds| self.seconds_to_let_go(Duration::from_secs(seconds)));
-        header(out, &["Result", "rackqual"])?;
-        writeln!(out, "| `passive` | {:.2} s |", wall(&passive)?)?;
-        writeln!(out, "| `standard` | {:.1} s |", wall(&standard)?)?;
-        writeln!(out, "| `selftest`, every plant located | {:.1} s |", wall(&selftest)?)?;
         let longest = let_go
             .into_iter()
             .try_fold(0.0, |longest: f64, seconds| seconds.map(|it| longest.max(it)))?;

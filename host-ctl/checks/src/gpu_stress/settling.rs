@@ -9,7 +9,9 @@ use rackqual_shared::wire::load::Vitals;
 /// and the power limit makes the clock swing. After that, only the chip's own heat has to settle.
 const LONG_SECONDS: f64 = 0.95;
 const SHORT_SECONDS: f64 = 0.19;
-const RATE_TOLERANCE: f64 = 0.03;
+/// A rate is steady within about a third of the loss at which it fails, which is greater for a library's.
+pub const OWN_TOLERANCE: f64 = 0.03;
+pub const LIBRARY_TOLERANCE: f64 = 0.07;
 /// The most that the temperature may rise from one long stretch to the next, and from one short one.
 const MOST_LONG_DEGREES: f64 = 2.0;
 const MOST_SHORT_DEGREES: f64 = 1.0;
@@ -104,10 +106,10 @@ impl Settling {
         known.is_some_and(|(drift, margin)| drift * spared < f64::from(margin))
     }
 
-    pub fn is_rate_steady(&self) -> bool {
+    pub fn is_rate_steady(&self, tolerance: f64) -> bool {
         let length = if self.drift.is_some() { SHORT_SECONDS } else { LONG_SECONDS };
         let means = self.rates.stretches(length);
-        means.is_some_and(|[before, now]| (now / before - 1.0).abs() <= RATE_TOLERANCE)
+        means.is_some_and(|[before, now]| (now / before - 1.0).abs() <= tolerance)
     }
 }
 
@@ -140,7 +142,8 @@ mod tests {
                 &Loaded { seconds: 0.1001, work, vitals: vitals(tenth), ..Loaded::default() },
                 90,
             );
-            settling.is_heat_steady(10.0 - f64::from(tenth) / 10.0) && settling.is_rate_steady()
+            settling.is_heat_steady(10.0 - f64::from(tenth) / 10.0)
+                && settling.is_rate_steady(OWN_TOLERANCE)
         })
     }
 

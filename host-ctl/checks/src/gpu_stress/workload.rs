@@ -15,7 +15,7 @@ use rand::Rng;
 use super::rota::Rota;
 use super::rules::LEAST_SAMPLES_OF_A_COURSE;
 use super::sampler::Sampler;
-use super::settling::Settling;
+use super::settling::{LIBRARY_TOLERANCE, OWN_TOLERANCE, Settling};
 use super::{BY_THE_GPU, TOO_HOT, Work};
 use crate::bench::{Bench, GRAIN_BYTES, miscompare, round_down};
 
@@ -227,7 +227,8 @@ impl<'a> Rig<'a> {
             Load::Units | Load::Sweep => true,
             // Its rate depends on where the slices cut the pulses.
             Load::Pulsed => seconds >= self.job.stress.pulse_seconds * LEAST_PULSES,
-            _ => self.settling.is_rate_steady(),
+            Load::Cublas | Load::CublasFp8 => self.settling.is_rate_steady(LIBRARY_TOLERANCE),
+            _ => self.settling.is_rate_steady(OWN_TOLERANCE),
         };
         let spared = self.spared + planned - seconds;
         self.job.may_end_early && is_enough && self.settling.is_heat_steady(spared)
