@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use rackqual_gpu::Loaded;
 use rackqual_shared::wire::load::Vitals;
 
-/// Two stretches in a row are compared. The first load needs long ones, since the heat sink is cold
-/// and the power limit makes the clock swing. After that, only the chip's own heat has to settle.
-const LONG_SECONDS: f64 = 0.95;
+/// Two stretches in a row are compared. The first load needs long ones, since the heat sink is cold and
+/// the power limit makes the clock swing, on Hopper once in 1.2 s. After that, only the chip's own heat has to settle.
+const LONG_SECONDS: f64 = 1.15;
 const SHORT_SECONDS: f64 = 0.19;
 /// A rate is steady within about a third of the loss at which it fails, which is greater for a library's.
 pub const OWN_TOLERANCE: f64 = 0.03;
@@ -153,9 +153,15 @@ mod tests {
 
     #[test]
     fn it_waits_for_both_heat_and_rate() {
-        assert_eq!(settles(|_| 1.0, |_| at(60)), Some(20));
+        assert_eq!(settles(|_| 1.0, |_| at(60)), Some(24));
         assert!(matches!(settles(|_| 1.0, |tenth| at(40 + tenth.min(50) / 2)), Some(55..=65)));
         assert_eq!(settles(|tenth| 0.99f64.powi(tenth.into()), |_| at(60)), None);
+    }
+
+    #[test]
+    fn the_swings_of_the_power_limit_do_not_prolong_the_first_load() {
+        let swinging = |tenth| 1.0 + 0.2 * (f64::from(tenth) * std::f64::consts::TAU / 12.0).cos();
+        assert_eq!(settles(swinging, |_| at(60)), Some(24));
     }
 
     #[test]
@@ -163,7 +169,7 @@ mod tests {
         let [warm, warming] = &mut [(); 2].map(|()| Settling::default());
         settle(warm, |_| 1.0, |_| at(60));
         settle(warming, |_| 1.0, |tenth| at(tenth / 2));
-        assert_eq!([warm, warming].map(|it| settle(it, |_| 1.0, |_| at(60))), [Some(4), Some(20)]);
+        assert_eq!([warm, warming].map(|it| settle(it, |_| 1.0, |_| at(60))), [Some(4), Some(24)]);
     }
 
     #[test]
@@ -174,8 +180,8 @@ mod tests {
             hold(settling, |_| 1.0, vitals)
         };
         let warming = |tenth| at(50 + tenth / 10);
-        assert_eq!([ends(25, warming), ends(5, warming)], [Some(20), Some(53)]);
-        assert_eq!(ends(5, |_| at(72)), Some(20));
+        assert_eq!([ends(25, warming), ends(5, warming)], [Some(24), Some(53)]);
+        assert_eq!(ends(5, |_| at(72)), Some(24));
     }
 
     #[test]
@@ -184,7 +190,7 @@ mod tests {
         settle(settling, |_| 1.0, |tenth| at(50 + tenth / 10));
         settling.begin_load();
         settling.note_margin(Some(8));
-        assert_eq!(hold(settling, |_| 1.0, |_| at(65)), Some(20));
+        assert_eq!(hold(settling, |_| 1.0, |_| at(65)), Some(22));
         assert_eq!(settle(settling, |_| 1.0, |_| at(65)), Some(4));
     }
 
