@@ -1,18 +1,13 @@
 //! The least bus bandwidth that a group's links should give. docs/checks.md has the published figures.
 
-use std::cell::OnceCell;
-use std::collections::BTreeMap;
-
 use rackqual_judge::Judge;
 use rackqual_judge::limits::{Basis, Bound};
 use rackqual_model::fabric::collective::Operation;
 use rackqual_model::machine::{Path, Via};
 use rackqual_model::metric::{Metric, Rule, if_available, metric};
-use rackqual_model::pairs::{Pair, pair};
 use rackqual_model::units::Unit;
 
 use super::trials::gpu;
-use crate::gpu_peer_copy;
 
 /// Shares of NVLink's signalling rate, for all-reduce and for the other operations. NCCL uses fewer
 /// channels for fewer GPUs.
@@ -27,8 +22,6 @@ const START_SECONDS: f64 = 200e-6;
 /// Of the best pair that is joined in the same way.
 const LIKE_NVLINK: f64 = 0.85;
 const LIKE_PCIE: f64 = 0.7;
-/// A hidden path whose copies reach this share of another's is taken to be no longer.
-const LIKE_COPIES: f64 = 0.95;
 
 fn share(shares: [f64; 2], operation: Operation) -> f64 {
     shares[usize::from(operation != Operation::AllReduce)]
@@ -107,35 +100,5 @@ impl Links {
     pub fn like(self, best: f64) -> Bound {
         let share = if self.is_nvlink { LIKE_NVLINK } else { LIKE_PCIE };
         Bound::new(share, best, Basis::LikePaths)
-    }
-}
-
-/// Which pairs of GPUs can be held to each other's rates.
-pub struct Likeness<'a> {
-    judge: &'a Judge<'a>,
-    copies: OnceCell<BTreeMap<Pair, f64>>,
-}
-
-impl<'a> Likeness<'a> {
-    pub fn new(judge: &'a Judge<'a>) -> Self {
-        Self { judge, copies: OnceCell::new() }
-    }
-
-    /// Whether `own` should do as well as `other`, which has the same links. Where a virtual machine
-    /// hides the paths, it takes copies to show that the other's is no shorter.
-    pub fn should_match(&self, links: Links, own: &[u16], other: &[u16]) -> bool {
-        let rates = || self.copy_rate(own).zip(self.copy_rate(other));
-        links.via != Via::Unknown || rates().is_some_and(|(own, other)| own >= other * LIKE_COPIES)
-    }
-
-    /// Whether anything is known of this pair's path.
-    pub fn can_place(&self, pair: &[u16]) -> bool {
-        self.should_match(Links::of(self.judge, pair), pair, pair)
-    }
-
-    fn copy_rate(&self, gpus: &[u16]) -> Option<f64> {
-        let &[a, b] = gpus else { return None };
-        let copies = self.copies.get_or_init(|| gpu_peer_copy::slowest_copies(self.judge));
-        copies.get(&pair(a, b)).copied()
     }
 }

@@ -1,6 +1,7 @@
 //! `gpu.collective`: collective operations among the node's GPUs, through the site's own NCCL.
 
 mod floors;
+mod likeness;
 mod rules;
 mod search;
 #[cfg(test)]
@@ -16,8 +17,9 @@ use rackqual_model::job::{Batch, Job};
 use rackqual_model::names;
 use rackqual_model::plan::Profile;
 
-use self::floors::{Likeness, Links};
+use self::floors::Links;
 pub use self::floors::{metric_name, nvlink_floor};
+use self::likeness::Likeness;
 use self::search::{Search, Standing, Symptom};
 use self::trials::{Trials, gpu};
 pub use self::workload::STALLED;

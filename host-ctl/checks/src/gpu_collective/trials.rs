@@ -16,7 +16,8 @@ use rackqual_model::names::gpu_label;
 use rackqual_model::plan::Limit;
 use rackqual_model::results::Verdict;
 
-use super::floors::{Likeness, Links, metric_name};
+use super::floors::{Links, metric_name};
+use super::likeness::Likeness;
 use super::search::{Standing, Symptom};
 use super::workload::STALLED;
 
