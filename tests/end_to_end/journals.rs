@@ -113,3 +113,11 @@ fn a_stored_journal_of_the_unit_tests_opens_whole() {
     assert_eq!(report.blames(), ["answer-doubted@gpu0", "wrong-answer@gpu1/sm27"]);
     assert_eq!(report.result("gpu.units", "gpu1")["coverage"]["covered"][0], "fp32");
 }
+
+#[test]
+fn a_stored_journal_of_one_gpu_gives_its_figures_alone_and_as_all_gpus() {
+    let report = report_on(fixture("journal-v1-one-gpu.jsonl")).report("pass");
+    for name in ["host_to_device_memcpy_ce", "host_to_all_memcpy_ce", "host_link_best_sample"] {
+        assert!(report.metric("gpu0", name).is_some(), "{name}");
+    }
+}
