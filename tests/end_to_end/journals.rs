@@ -121,3 +121,16 @@ fn a_stored_journal_of_one_gpu_gives_its_figures_alone_and_as_all_gpus() {
         assert!(report.metric("gpu0", name).is_some(), "{name}");
     }
 }
+
+#[test]
+fn resuming_after_one_gpus_link_was_measured_again_repeats_no_work() {
+    let flags = "--simulate --profile quick --check gpu.host-copy --gpu 0 --fault slow-link@gpu0 --format json";
+    let site = Site::new();
+    site.run(flags).report("fail");
+    let starts = || site.events().iter().filter(|it| it["event"] == "start").count();
+    let (before, journal) = (starts(), site.journal());
+    site.write("out/n1.jsonl", format!("{}\n", journal.trim_end().rsplit_once('\n').unwrap().0));
+    let report = site.run(&format!("{flags} --resume")).report("fail");
+    assert_eq!(report.blames(), ["link-slow@gpu0", "resumed@node"]);
+    assert_eq!(starts(), before);
+}

@@ -112,8 +112,8 @@ impl Check for HostCopy {
 
     fn jobs(&self, turn: &Turn) -> Vec<Job> {
         // `bandwidth` runs each test as nvbandwidth does, and a resumed run goes on as it began.
-        let is_apart =
-            turn.plan.only_measures || turn.earlier_jobs().any(|job| job.work.is(&ALONE));
+        let began_apart = turn.earlier_jobs().any(|job| job.attempt == 1 && job.work.is(&ALONE));
+        let is_apart = turn.plan.only_measures || began_apart;
         if turn.parts.len() == 1 && !is_apart {
             return turn.on_each_host_link(SOLE.with(self.work.clone()));
         }
