@@ -30,9 +30,9 @@ impl<'a> Likeness<'a> {
         links.via != Via::Unknown || rates().is_some_and(|(own, other)| own >= other * LIKE_COPIES)
     }
 
-    /// Whether anything is known of this pair's path.
-    pub fn can_place(&self, pair: &[u16]) -> bool {
-        self.should_match(Links::of(self.judge, pair), pair, pair)
+    /// Whether this pair's path is known, or its copies have been measured.
+    pub fn is_comparable(&self, pair: &[u16]) -> bool {
+        Links::of(self.judge, pair).via != Via::Unknown || self.copy_rate(pair).is_some()
     }
 
     fn copy_rate(&self, gpus: &[u16]) -> Option<f64> {

@@ -163,7 +163,8 @@ impl Check for Collectives {
         let fit = trials.fit(turn.judge, turn.check);
         let via = |a, b| Links::of(turn.judge, &[a, b]).via;
         let (search, likeness) = (Search::of(&trials.all, &trials.gone), Likeness::new(turn.judge));
-        let jobs = self.jobs_for(turn, &search.next(&fit, &via, &|pair| likeness.can_place(pair)));
+        let jobs =
+            self.jobs_for(turn, &search.next(&fit, &via, &|pair| likeness.is_comparable(pair)));
         (!jobs.is_empty()).then(|| jobs.into())
     }
 }

@@ -199,7 +199,7 @@ impl<'a> Search<'a> {
         &self,
         fit: &[u16],
         via: &dyn Fn(u16, u16) -> Via,
-        can_place: &dyn Fn(&[u16]) -> bool,
+        is_comparable: &dyn Fn(&[u16]) -> bool,
     ) -> Vec<Vec<u16>> {
         let pairs = self.pairs_for_suspects(fit, via);
         let is_blamed = |gpu: &u16| self.blames.iter().any(|blame| blame.concerns(*gpu));
@@ -219,7 +219,7 @@ impl<'a> Search<'a> {
             true => self.pair_off(rest.into_iter().filter(has_no_pair).collect(), via),
             false => Vec::new(),
         };
-        pairs.retain(|pair| can_place(pair));
+        pairs.retain(|pair| is_comparable(pair));
         pairs
     }
 }

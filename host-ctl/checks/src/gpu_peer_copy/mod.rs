@@ -74,19 +74,21 @@ impl Check for PeerCopy {
     }
 }
 
+fn mesh<'a>(judge: &'a Judge<'a>) -> Option<Mesh<'a>> {
+    judge.history.catalogue.check(ID).map(|check| Mesh::of(judge, check, &EveryGpu))
+}
+
 /// The numbers of the GPUs whose paths did not pass.
 pub(crate) fn suspects<'a>(judge: &'a Judge<'a>) -> Vec<u16> {
-    let mesh = judge.history.catalogue.check(ID).map(|check| Mesh::of(judge, check, &EveryGpu));
-    let blames = mesh.into_iter().flat_map(|mesh| mesh.blames);
+    let blames = mesh(judge).into_iter().flat_map(|mesh| mesh.blames);
     let grave = blames.filter(|blame| blame.finding.code.effect() >= Effect::Inconclusive);
     grave.flat_map(|blame| blame.culprit.members()).collect()
 }
 
 /// Each pair's slowest rate of copying, which tells how far apart it is where the paths are hidden.
 pub(crate) fn slowest_copies<'a>(judge: &'a Judge<'a>) -> BTreeMap<Pair, f64> {
-    let mesh = judge.history.catalogue.check(ID).map(|check| Mesh::of(judge, check, &EveryGpu));
     let mut slowest = BTreeMap::new();
-    for (metric, (a, b), rate) in mesh.iter().flat_map(Mesh::figures) {
+    for (metric, (a, b), rate) in mesh(judge).iter().flat_map(Mesh::figures) {
         if a != b && metric.unit == Unit::BytesPerSecond {
             slowest.entry(pair(a, b)).and_modify(|it| *it = rate.min(*it)).or_insert(rate);
         }
