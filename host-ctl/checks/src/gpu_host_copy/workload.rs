@@ -104,12 +104,16 @@ impl Trial {
         Ok(())
     }
 
-    /// Each metric with its samples, leaving out any whose data came back wrong.
-    fn results(&self, spoiled: &[String]) -> impl Iterator<Item = (String, &[f64])> {
-        [(false, &self.rates.to_device), (true, &self.rates.to_host)]
+    /// Whether each direction is to the host, with its samples, leaving out any whose data came back wrong.
+    fn directions(&self, spoiled: &[String]) -> impl Iterator<Item = (bool, &[f64])> {
+        [(false, self.rates.to_device.as_slice()), (true, &self.rates.to_host)]
             .into_iter()
-            .map(|(to_host, rates)| (self.mode.metric(to_host), rates.as_slice()))
-            .filter(|(name, _)| !spoiled.contains(name))
+            .filter(|&(to_host, _)| !spoiled.contains(&self.mode.metric(to_host)))
+    }
+
+    /// The same under the metrics' names.
+    fn results(&self, spoiled: &[String]) -> impl Iterator<Item = (String, &[f64])> {
+        self.directions(spoiled).map(|(to_host, rates)| (self.mode.metric(to_host), rates))
     }
 }
 
@@ -151,11 +155,15 @@ fn measure(
         }
     }
     let spoiled = relay.finish(bench)?;
-    let results = || trials.iter().flat_map(|trial| trial.results(&spoiled));
-    results().try_for_each(|(name, rates)| bench.report_median(&name, rates))?;
-    // nvbandwidth's names for all GPUs at once differ only in this word.
-    let mut of_all = results().filter(|_| company == Company::Sole);
-    of_all.try_for_each(|(name, rates)| bench.report_median(&name.replace("device", "all"), rates))
+    let mut results = trials.iter().flat_map(|trial| trial.results(&spoiled));
+    results.try_for_each(|(name, rates)| bench.report_median(&name, rates))?;
+    for trial in trials.iter().filter(|_| company == Company::Sole) {
+        let of_all = Mode { contended: true, ..trial.mode };
+        for (to_host, rates) in trial.directions(&spoiled) {
+            bench.report_median(&of_all.metric(to_host), rates)?;
+        }
+    }
+    Ok(())
 }
 
 fn sweep(bench: &mut Bench, staging: Staging) -> Result<()> {
