@@ -32,6 +32,21 @@ type Matmul = unsafe extern "C" fn(
     usize,
     *mut c_void,
 ) -> c_int;
+/// Takes the library's handle, the operation, four layouts and the preferences, and gives some choices and their count.
+type Choose = unsafe extern "C" fn(
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    Handle,
+    c_int,
+    *mut Choice,
+    *mut c_int,
+) -> c_int;
+/// The room of a `cublasLtMatmulHeuristicResult_t`.
+type Choice = [u64; 12];
 type Destroy = unsafe extern "C" fn(Handle) -> c_int;
 
 const TRANSPOSE_A: c_int = 3;
@@ -49,11 +64,14 @@ struct Api {
     create: unsafe extern "C" fn(*mut Handle) -> c_int,
     create_operation: unsafe extern "C" fn(*mut Handle, c_int, c_int) -> c_int,
     create_layout: unsafe extern "C" fn(*mut Handle, c_int, u64, u64, i64) -> c_int,
+    create_preferences: unsafe extern "C" fn(*mut Handle) -> c_int,
     set: unsafe extern "C" fn(Handle, c_int, *const c_void, usize) -> c_int,
+    choose: Choose,
     matmul: Matmul,
     destroy: Destroy,
     destroy_operation: Destroy,
     destroy_layout: Destroy,
+    destroy_preferences: Destroy,
     _library: Library,
 }
 
@@ -65,11 +83,14 @@ fn open(name: &str) -> Option<Api> {
             create: *library.get(b"cublasLtCreate").ok()?,
             create_operation: *library.get(b"cublasLtMatmulDescCreate").ok()?,
             create_layout: *library.get(b"cublasLtMatrixLayoutCreate").ok()?,
+            create_preferences: *library.get(b"cublasLtMatmulPreferenceCreate").ok()?,
             set: *library.get(b"cublasLtMatmulDescSetAttribute").ok()?,
+            choose: *library.get(b"cublasLtMatmulAlgoGetHeuristic").ok()?,
             matmul: *library.get(b"cublasLtMatmul").ok()?,
             destroy: *library.get(b"cublasLtDestroy").ok()?,
             destroy_operation: *library.get(b"cublasLtMatmulDescDestroy").ok()?,
             destroy_layout: *library.get(b"cublasLtMatrixLayoutDestroy").ok()?,
+            destroy_preferences: *library.get(b"cublasLtMatmulPreferenceDestroy").ok()?,
             _library: library,
         })
     }
@@ -82,10 +103,29 @@ static VERSIONS: [LazyLock<Option<Api>>; 3] = [
     LazyLock::new(|| open("libcublasLt.so.11")),
 ];
 
-/// Reads the library from disk while other loads run, since it is hundreds of megabytes.
-pub fn preload() {
-    let read = || VERSIONS.iter().any(|api| api.is_some());
-    let _otherwise_it_is_read_later = thread::Builder::new().spawn(read);
+/// Reads the library from disk and starts it while other loads run. A GPU that waited for that would
+/// cool, and then need longer to settle.
+pub fn preload(context: &Context) {
+    let context = context.clone();
+    let start = move || {
+        context.bind().is_ok() && VERSIONS.iter().filter_map(|api| api.as_ref()).any(warm_up)
+    };
+    let _otherwise_it_starts_later = thread::Builder::new().spawn(start);
+}
+
+/// The library's first choice of a kernel is slow, and needs no work of the GPU.
+fn warm_up(api: &Api) -> bool {
+    let Some(handles) = describe(api, Precision::Bf16) else { return false };
+    let [library, operation, operands, sums] = handles.each_ref().map(|it| it.0);
+    let (choice, count) = (&mut Choice::default(), &mut 0);
+    // SAFETY: the handles are live, and there is room for the one choice that is asked for.
+    unsafe {
+        let preferences = Owned::new(|it| (api.create_preferences)(it), api.destroy_preferences);
+        preferences.is_some_and(|it| {
+            (api.choose)(library, operation, operands, operands, sums, sums, it.0, 1, choice, count)
+                == 0
+        })
+    }
 }
 
 /// Something of the library's, with the function that frees it.

@@ -145,7 +145,7 @@ impl Stresser {
     ) -> Result<Option<Loaded>> {
         let (load, stream, warp) = (slice.load, &streams[0], Warp::of(&self.info));
         if slice.cublas_follows && self.slices == 0 && self.info.has_cublas() {
-            cublas::preload();
+            cublas::preload(&self.context);
         }
         self.tallies.region().fill(0, stream)?;
         let (peak, longest) = match (load, self.peaks.is_some()) {

@@ -38,14 +38,15 @@ static PLAIN_WORK: Kind<Stress> = Kind::new("stress");
 /// The load was stopped at these readings.
 static TOO_HOT: Kind<Vitals> = Kind::new("too_hot").showing(always);
 
-/// In the order that they run, each with its weight in the check's time.
+/// In the order that they run, each with its weight in the check's time. Pulses come last, since
+/// the GPU cools in them, and a rate measured next would be too high.
 pub(crate) const LOADS: [(&str, &[(Load, f64)]); 7] = [
     ("mixed", &[(Load::Mixed, 5.0)]),
     ("tensor", &[(Load::Tensor, 2.0)]),
     ("fp8", &[(Load::PeakFp8, 2.0)]),
     ("units", &[(Load::Units, 1.0)]),
-    ("sweep", &[(Load::Sweep, 1.0)]),
     ("cublas", &[(Load::Cublas, 1.0), (Load::CublasFp8, 1.0)]),
+    ("sweep", &[(Load::Sweep, 1.0)]),
     ("pulsed", &[(Load::Pulsed, 1.0)]),
 ];
 
@@ -135,9 +136,9 @@ fn parameters() -> Vec<Parameter<GpuStress>> {
         },
         Parameter {
             name: "loads",
-            meaning: "Any of mixed, tensor, fp8, units, sweep, cublas and pulsed, which share the time as 5, 2, 2, 1, 1, 2 and 1",
+            meaning: "Any of mixed, tensor, fp8, units, cublas, sweep and pulsed, which share the time as 5, 2, 2, 1, 2, 1 and 1",
             quick: "mixed, tensor, fp8",
-            standard: "mixed, tensor, fp8, units, sweep, cublas, pulsed",
+            standard: "mixed, tensor, fp8, units, cublas, sweep, pulsed",
             set: |check, text| {
                 let chosen = names::choose("load", text, &LOADS.map(|row| row.0))?;
                 check.weights = chosen.iter().flat_map(|&index| LOADS[index].1).copied().collect();
