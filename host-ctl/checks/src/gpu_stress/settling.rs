@@ -15,11 +15,11 @@ pub const LIBRARY_TOLERANCE: f64 = 0.07;
 /// The most that the temperature may rise from one long stretch to the next, and from one short one.
 const MOST_LONG_DEGREES: f64 = 2.0;
 const MOST_SHORT_DEGREES: f64 = 1.0;
-/// A GPU whose core comes this near to `hottest` is given the whole time.
+/// A GPU that comes this near to `hottest`, or to its own limit for any sensor, is given the whole time.
+/// Under the tensor load, most healthy H100s stay 5 to 19 from their own.
+const LEAST_MARGIN: i32 = 4;
+/// The same for a GPU that shows only its core's temperature, since its hottest spot is unseen.
 const LEAST_CORE_MARGIN: i32 = 12;
-/// The same for the GPU's own margin, which follows its hottest spot. Under the tensor load, healthy
-/// H100s have been seen at 5 to 19.
-const LEAST_OWN_MARGIN: i32 = 4;
 
 /// The last slices, the newest first: each one's seconds, and a figure.
 #[derive(Default)]
@@ -58,7 +58,10 @@ pub struct Settling {
     margin: Option<i32>,
     /// Degrees a second by which the heat sink was still warming, once an earlier load had settled.
     drift: Option<f64>,
-    is_strained: bool,
+    /// The least `margin` of any load.
+    narrowest: Option<i32>,
+    has_own_margin: bool,
+    was_slowed: bool,
 }
 
 impl Settling {
@@ -71,18 +74,25 @@ impl Settling {
         let celsius = slice.vitals.0;
         self.rates.add(slice.seconds, slice.operations() / slice.seconds);
         self.heat.add(slice.seconds, celsius.map_or(f64::NAN, Into::into));
-        self.narrow(celsius.map(|it| i32::from(hottest) - i32::from(it)), LEAST_CORE_MARGIN);
-        self.is_strained |= slice.vitals.has(Vitals::SOFTWARE_THERMAL | Vitals::BRAKES);
+        self.narrow(celsius.map(|it| i32::from(hottest) - i32::from(it)));
+        self.was_slowed |= slice.vitals.has(Vitals::SOFTWARE_THERMAL | Vitals::BRAKES);
     }
 
     /// The degrees until the first of its sensors reaches its limit, which may not be the core's.
     pub fn note_margin(&mut self, degrees: Option<i32>) {
-        self.narrow(degrees, LEAST_OWN_MARGIN);
+        self.has_own_margin |= degrees.is_some();
+        self.narrow(degrees);
     }
 
-    fn narrow(&mut self, degrees: Option<i32>, least: i32) {
-        self.is_strained |= degrees.is_some_and(|degrees| degrees <= least);
-        self.margin = self.margin.into_iter().chain(degrees).min();
+    fn narrow(&mut self, degrees: Option<i32>) {
+        for margin in [&mut self.margin, &mut self.narrowest] {
+            *margin = margin.iter().copied().chain(degrees).min();
+        }
+    }
+
+    fn is_strained(&self) -> bool {
+        let least = if self.has_own_margin { LEAST_MARGIN } else { LEAST_CORE_MARGIN };
+        self.was_slowed || self.narrowest.is_some_and(|degrees| degrees <= least)
     }
 
     fn rise(&self, length: f64) -> Option<f64> {
@@ -102,7 +112,7 @@ impl Settling {
     /// Whether the GPU would stay within its limits, if it went on warming as it does for all the
     /// seconds that it is `spared`. Warming only slows, so this errs towards more load.
     pub fn is_heat_steady(&self, spared: f64) -> bool {
-        let known = self.steady_drift().zip(self.margin).filter(|_| !self.is_strained);
+        let known = self.steady_drift().zip(self.margin).filter(|_| !self.is_strained());
         known.is_some_and(|(drift, margin)| drift * spared < f64::from(margin))
     }
 
@@ -192,6 +202,17 @@ mod tests {
         settling.note_margin(Some(8));
         assert_eq!(hold(settling, |_| 1.0, |_| at(65)), Some(22));
         assert_eq!(settle(settling, |_| 1.0, |_| at(65)), Some(4));
+    }
+
+    #[test]
+    fn a_warm_core_prolongs_the_load_only_if_the_hottest_spot_is_unseen_or_hottest_is_near() {
+        let ends = |own: Option<i32>, vitals: fn(u16) -> Vitals| {
+            let settling = &mut Settling::default();
+            settling.note_margin(own);
+            hold(settling, |_| 1.0, vitals)
+        };
+        assert_eq!([Some(8), None].map(|own| ends(own, |_| at(79))), [Some(24), None]);
+        assert_eq!(ends(Some(8), |_| at(86)), None);
     }
 
     #[test]
