@@ -135,6 +135,11 @@ impl Arguments {
         let standard = self.several(|folder| self.run(folder, "--profile standard"))?;
         let each: Vec<String> = standard.iter().map(|run| format!("{:.1}", run.seconds)).collect();
         writeln!(out, "| `standard` | {:.1} s, of {} |", wall(&standard)?, each.join(", "))?;
+        for name in ["stress_seconds", "stress_temperature"] {
+            let figure = |run: &[_]| metric(run, name, "value").map(|it| format!("{it:.1}"));
+            let each = standard.chunks(1).map(figure).collect::<Result<Vec<_>>>()?;
+            writeln!(out, "| `{name}` in each | {} |", each.join(", "))?;
+        }
         let mut selftest = Command::new(&self.rackqual);
         let selftest = time_json(selftest.args(["selftest", "--format", "json"]))?;
         ensure!(selftest.output["verdict"] == "pass", "it did not pass: {}", selftest.output);
