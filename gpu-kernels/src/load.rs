@@ -31,7 +31,7 @@ pub struct Slice<'a> {
     pub relays: &'a [[Span; 3]],
     /// For the self-test: an SM, and what it adds to a sum.
     pub planted: Option<(u32, f32)>,
-    /// A load of cuBLAS's is to come, so its library may be read meanwhile.
+    /// A load of cuBLAS's is to come, so its library may be started meanwhile.
     pub cublas_follows: bool,
 }
 

@@ -105,12 +105,24 @@ static VERSIONS: [LazyLock<Option<Api>>; 3] = [
 
 /// Reads the library from disk and starts it while other loads run. A GPU that waited for that would
 /// cool, and then need longer to settle.
-pub fn preload(context: &Context) {
-    let context = context.clone();
-    let start = move || {
-        context.bind().is_ok() && VERSIONS.iter().filter_map(|api| api.as_ref()).any(warm_up)
-    };
-    let _otherwise_it_starts_later = thread::Builder::new().spawn(start);
+pub struct Preload(Option<thread::JoinHandle<bool>>);
+
+impl Preload {
+    /// If no thread can be had, the library starts when it is first used.
+    pub fn start(context: &Context) -> Self {
+        let context = context.clone();
+        let start = move || {
+            context.bind().is_ok() && VERSIONS.iter().filter_map(|api| api.as_ref()).any(warm_up)
+        };
+        Self(thread::Builder::new().spawn(start).ok())
+    }
+}
+
+/// The library crashes if the process exits while it is starting.
+impl Drop for Preload {
+    fn drop(&mut self) {
+        let _is_warm = self.0.take().map(thread::JoinHandle::join);
+    }
 }
 
 /// The library's first choice of a kernel is slow, and needs no work of the GPU.
@@ -288,5 +300,20 @@ impl Multiplier {
         let seconds = spans.iter().map(|(start, end)| start.seconds_until(end).doing(ACTION));
         let seconds = seconds.sum::<Result<f64>>()?;
         Ok((f64::from(BATCH) * 2.0 * f64::from(side).powi(3), seconds))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU"]
+    fn the_librarys_start_does_not_outlive_its_owner() {
+        let context = Context::cuda(0).unwrap();
+        drop(Preload::start(&context));
+        assert!(matches!(&context, Context::Cuda(shared) if Arc::strong_count(shared) == 1));
     }
 }

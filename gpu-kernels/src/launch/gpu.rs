@@ -19,6 +19,7 @@ use super::memory::{Buffers, DeviceMemory, PinnedMemory, Windows, map_host_memor
 use super::stress::Stresser;
 use crate::collective::nccl::Nccl;
 use crate::collective::{Found, Settings};
+use crate::cuda::cublas::Preload;
 use crate::cuda::examiner::Examiner;
 use crate::cuda::windows::has_multicast;
 use crate::driver::{Context, Doing, Stream};
@@ -44,6 +45,8 @@ pub struct InstalledGpu {
     echo: PinnedMemory,
     block_times: DeviceMemory,
     stresser: Option<Stresser>,
+    /// It outlives the job, whose end must not wait for a slow disk.
+    cublas: Option<Preload>,
     examiner: Option<Examiner>,
     /// The examiner's memory, until `release_all`.
     exam_room: Option<Span>,
@@ -90,6 +93,7 @@ impl InstalledGpu {
             echo: PinnedMemory::new(&context, map_host_memory(4096, None)?)?,
             block_times: DeviceMemory::new(&context, MAX_SM_IDS as u64 * 16)?,
             stresser: None,
+            cublas: None,
             examiner: None,
             exam_room: None,
             cache_bytes,
@@ -196,6 +200,9 @@ impl Gpu for InstalledGpu {
             Some(stresser) => stresser,
             none => none.insert(Stresser::new(&self.context, &self.info, slice.key)?),
         };
+        if slice.cublas_follows && self.info.has_cublas() {
+            self.cublas.get_or_insert_with(|| Preload::start(&self.context));
+        }
         stresser.run(slice, &self.kernels, &self.buffers, &self.streams[..=slice.relays.len()])
     }
 

@@ -13,7 +13,7 @@ use super::batch::doze_until;
 use super::kernels::{Kernels, MAX_SM_IDS};
 use super::memory::{Buffers, DeviceMemory, Region};
 use super::questions::Warp;
-use crate::cuda::cublas::{self, Multiplier};
+use crate::cuda::cublas::Multiplier;
 use crate::driver::{Arguments, Context, Doing, Grid, Kernel, Module, Stream};
 use crate::management::Management;
 use crate::pattern::CELL_BYTES;
@@ -144,9 +144,6 @@ impl Stresser {
         streams: &[Stream],
     ) -> Result<Option<Loaded>> {
         let (load, stream, warp) = (slice.load, &streams[0], Warp::of(&self.info));
-        if slice.cublas_follows && self.slices == 0 && self.info.has_cublas() {
-            cublas::preload(&self.context);
-        }
         self.tallies.region().fill(0, stream)?;
         let (peak, longest) = match (load, self.peaks.is_some()) {
             (Load::Cublas, _) if self.info.has_cublas() => {
