@@ -173,6 +173,26 @@ fn heat_is_given_with_the_margin_that_ran_out() {
 }
 
 #[test]
+fn a_margin_that_runs_out_under_load_is_a_warning_though_the_gpu_has_cooled_by_the_end() {
+    let site = Site::new();
+    let flags = "--simulate --format json --profile standard --gpu 0 --check gpu.stress";
+    site.run(&format!("{flags} --fault at-thermal-limit@gpu0")).report("pass");
+    let spent = "\"thermal_margin\":0,";
+    // One reading is from under load, however long that is, and one from after it.
+    assert_eq!(site.journal().matches(spent).count(), 2);
+
+    let cooled = rejudged(&site, |journal| {
+        let (before, after) = journal.rsplit_once(spent).unwrap();
+        format!("{before}\"thermal_margin\":20,{after}")
+    });
+    let report = cooled.report("pass");
+    assert_eq!(report.blames(), ["runs-hot@gpu0"]);
+    assert!(report.message("runs-hot").contains("limit was 0 °C"));
+    let with_room = rejudged(&site, |it| it.replace(spent, "\"thermal_margin\":1,"));
+    assert!(with_room.report("pass").blames().is_empty());
+}
+
+#[test]
 fn stalls_are_seen_whatever_the_seed() {
     for seed in 8..14 {
         let flags = format!("--profile quick --check gpu.host-copy --gpu 2 --seed {seed}");

@@ -19,6 +19,7 @@ fn one_gpu_that_differs_from_its_siblings_fails() {
         ("gpu.stress", "slow-compute@gpu1=15%", "slow-compute@gpu1"),
         ("gpu.stress", "thermal-throttle@gpu1", "thermal-throttle@gpu1"),
         ("gpu.stress", "overheat@gpu1", "overheating@gpu1"),
+        ("gpu.stress", "at-thermal-limit@gpu1", "runs-hot@gpu1"),
         ("net.message-rate", "put-lost@gpu1", "memory-miscompare@gpu1"),
         ("gpu.peer-copy", "pair-slow@gpu1:gpu2=20%", "nvlink-slow@gpu1:gpu2"),
         ("gpu.peer-copy", "peer-corrupt@gpu1:gpu2", "peer-miscompare@gpu1:gpu2"),

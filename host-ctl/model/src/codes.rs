@@ -356,7 +356,7 @@ codes! {
         "None, if the reason holds. To withdraw it, take it out of the waivers file beside the journal."
     ClockWrong "clock-wrong" Warn "A run's date cannot be right, so its place among the node's runs is unknown"
         "Set the node's clock, and run again. Such a run clears nothing, and only a waiver clears what it found."
-    RunsHot "runs-hot" Warn "Under load, the GPU is far hotter than the others"
+    RunsHot "runs-hot" Warn "Under load, the GPU reaches its thermal limit, or is far hotter than the others"
         "Check its fan or coolant line, and its heat sink."
     PowerLimitLow "power-limit-low" Warn "The GPU's power limit is below its default"
         "None, if that is the site's choice; otherwise restore it with nvidia-smi."

@@ -49,7 +49,11 @@ impl Table for LoadedAmdgpu {
                 all.extend(has(TenantArrives).then_some(STRANGER).into_iter().chain([own]));
                 Answer::Numbers(all)
             }
-            (Function::MarginTemperature, _) if has(Overheat) || has(ThermalThrottle) => 0.into(),
+            (Function::MarginTemperature, _)
+                if [Overheat, ThermalThrottle, AtThermalLimit].into_iter().any(has) =>
+            {
+                0.into()
+            }
             (_, answer) => answer,
         }
     }
@@ -212,6 +216,7 @@ impl Nvml {
             ComputeMode if has(ExclusiveProcess) => 3.into(),
             EnforcedPowerLimit if has(PowerCapped) => (number / 2).into(),
             MarginTemperature if is_hot => (-2i64).cast_unsigned().into(),
+            MarginTemperature if self.under_load && has(AtThermalLimit) => 0.into(),
             // An idle link may have lowered its speed.
             CurrPcieLinkGeneration if self.under_load => self.healthy(gpu, MaxPcieLinkGeneration),
             CurrPcieLinkWidth if has(NarrowLink) && !is_on_c2c() => (number / 2).into(),

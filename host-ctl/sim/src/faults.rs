@@ -82,6 +82,8 @@ pub enum FaultKind {
     HostBusy,
     /// Under load it passes the temperature at which a load stops (fail)
     Overheat,
+    /// Under load its thermal margin runs out, and it keeps its clock (pass, with a warning)
+    AtThermalLimit,
     /// It loses a quarter of its rate after 3 s of load (fail)
     ComputeFade,
     /// Its power limit is set to half, and it computes more slowly (inconclusive)
@@ -372,6 +374,7 @@ impl Fault {
                 answers(Function::GpuFabricInfo),
                 "no fabric state for each GPU; try fabric-unregistered@all",
             ),
+            AtThermalLimit => (answers(Function::MarginTemperature), "no thermal margin"),
             MigOn => (answers(Function::MigMode), "no MIG"),
             UnitWrong | UnitMarginal | SramStuck | UnitsUnlikeHost => {
                 (!management.is_amd(), "no unit tests")

@@ -85,6 +85,10 @@ pub struct Conditions {
 }
 
 impl Conditions {
+    pub fn is_at_thermal_limit(self) -> bool {
+        self.thermal_margin.is_some_and(|degrees| degrees <= 0)
+    }
+
     /// The worse of each.
     pub fn and(self, other: Self) -> Self {
         Self {

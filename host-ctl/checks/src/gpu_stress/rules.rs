@@ -82,7 +82,8 @@ impl Rules for StressRules {
 
     fn examine(&self, case: Case, result: &mut CheckResult) {
         result.findings.extend(low_power_limit(case));
-        result.findings.extend(overheating(case).into_iter().chain(runs_hot(case)));
+        result.findings.extend(overheating(case));
+        result.findings.extend(hotter_than_peers(case).or_else(|| at_thermal_limit(case)));
         result.coverage = newer_tensor_paths(case, result);
         result.timeline = timeline(case).map(|it| it.main().points.clone()).unwrap_or_default();
     }
@@ -197,7 +198,15 @@ fn margin(case: Case) -> String {
     margin.into_iter().chain(memory).collect()
 }
 
-fn runs_hot(case: Case) -> Option<Finding> {
+/// Such a GPU is slowed in some runs and not in others, so its clock alone would let it pass in silence.
+fn at_thermal_limit(case: Case) -> Option<Finding> {
+    case.conditions().is_at_thermal_limit().then(|| {
+        let at = conditions(case).unwrap_or_default();
+        case.finding(Code::RunsHot, format!("it reached its thermal limit{at}{}", margin(case)))
+    })
+}
+
+fn hotter_than_peers(case: Case) -> Option<Finding> {
     let hottest = |case| Some(f64::from(timeline(case)?.hottest?));
     // A GPU whose load was cut short never warmed up.
     let was_loaded = |peer: &Case| peer.jobs().all(|it| it.has_not_failed() && !it.saw_a_fault());

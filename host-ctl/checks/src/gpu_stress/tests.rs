@@ -13,6 +13,7 @@ fn heat_and_slowness_each_name_their_gpu() {
     for (fault, code) in [
         ("overheat", "overheating"),
         ("thermal-throttle", "thermal-throttle"),
+        ("at-thermal-limit", "runs-hot"),
         ("slow-compute", "slow-compute"),
     ] {
         let run = rehearse(ID).gpus(3).fault(&format!("{fault}@gpu2")).run();

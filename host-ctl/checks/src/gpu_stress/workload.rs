@@ -56,6 +56,7 @@ struct Rig<'a> {
     /// The seconds of load when its conditions were last read.
     watched_at: f64,
     was_hot: bool,
+    was_at_its_limit: bool,
 }
 
 enum Held {
@@ -155,6 +156,7 @@ impl<'a> Rig<'a> {
             spoke: Instant::now(),
             watched_at: 0.0,
             was_hot: false,
+            was_at_its_limit: false,
         };
         bench.gpu.run_in_order(&[Op::fill(memory, rig.pattern())])?;
         // The answers are agreed while the GPU is still cool.
@@ -242,12 +244,14 @@ impl<'a> Rig<'a> {
             return Ok(());
         }
         self.watched_at = self.seconds;
-        let conditions = bench.gpu.conditions();
-        self.settling.note_margin(conditions.and_then(|now| now.thermal_margin));
-        match conditions {
-            Some(now) if is_hot || now.other_processes > 0 => bench.observe(CONDITIONS.with(now)),
-            _ => Ok(()),
+        let Some(now) = bench.gpu.conditions() else { return Ok(()) };
+        self.settling.note_margin(now.thermal_margin);
+        let reached_its_limit =
+            now.is_at_thermal_limit() && !std::mem::replace(&mut self.was_at_its_limit, true);
+        if is_hot || reached_its_limit || now.other_processes > 0 {
+            bench.observe(CONDITIONS.with(now))?;
         }
+        Ok(())
     }
 
     /// With whether all of it was right. `None` if there is no such load here.

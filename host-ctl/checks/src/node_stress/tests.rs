@@ -19,6 +19,12 @@ fn a_gpu_that_overheats_is_named_and_loaded_no_more() {
 }
 
 #[test]
+fn a_gpu_at_its_thermal_limit_is_a_warning() {
+    let run = rehearse(ID).gpus(2).set("duration=40s").fault("at-thermal-limit@gpu1").run();
+    assert_eq!(run.blames(), ["runs-hot@gpu1"]);
+}
+
+#[test]
 fn only_parts_that_need_the_same_agent_take_turns() {
     let job = |executors: &[Executor], ports: &[&str]| {
         let work = WORK.with(Default::default());
