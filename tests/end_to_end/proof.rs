@@ -162,6 +162,36 @@ fn a_slow_link_is_not_blamed_while_the_host_may_be_the_limit() {
 }
 
 #[test]
+fn a_kernels_slow_reads_do_not_blame_a_link_that_a_copy_engine_fills() {
+    let site = Site::new();
+    // A GPU that misses in every try has all its retests in its journal.
+    let flags = "--simulate --format json --profile quick --gpu 0 --check gpu.host-copy";
+    site.run(&format!("{flags} --fault slow-link@gpu0=45%")).report("fail");
+    let with_only = |slow: &[&str]| {
+        let mut events = site.events();
+        for metric in events.iter_mut().filter_map(|it| it.pointer_mut("/observation/metric")) {
+            if !slow.iter().any(|name| metric["name"] == *name) {
+                for place in ["/value", "/spread/min", "/spread/max"] {
+                    let figure = metric.pointer_mut(place).unwrap();
+                    *figure = (number(figure) / 0.55).into();
+                }
+            }
+        }
+        rejudged(&site, |_| events.iter().map(|event| format!("{event}\n")).collect())
+    };
+    with_only(&[]).report("pass");
+
+    let reads = ["host_to_device_memcpy_sm", "host_to_all_memcpy_sm"];
+    let report = with_only(&reads).report("inconclusive");
+    assert_eq!(report.blames(), ["link-unsteady@gpu0"]);
+    assert!(report.message("link-unsteady").contains("but a copy engine moved"));
+
+    // A fast copy the other way says nothing of these wires.
+    let inward = [reads, ["host_to_device_memcpy_ce", "host_to_all_memcpy_ce"]].concat();
+    assert_eq!(with_only(&inward).report("fail").blames(), ["link-slow@gpu0"]);
+}
+
+#[test]
 fn heat_is_given_with_the_margin_that_ran_out() {
     for (fault, code) in [("overheat", "overheating"), ("thermal-throttle", "thermal-throttle")] {
         let run =

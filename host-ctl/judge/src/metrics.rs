@@ -24,7 +24,7 @@ const HEALTHY_UNIT_LEAD: f64 = 1.1;
 #[derive(Clone, Copy)]
 pub struct Figure {
     pub value: f64,
-    spread: Option<Spread>,
+    pub spread: Option<Spread>,
 }
 
 pub fn judge(case: Case) -> Vec<JudgedMetric> {

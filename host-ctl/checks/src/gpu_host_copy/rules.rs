@@ -141,8 +141,11 @@ fn why_unproven(case: Case, miss: &Miss) -> Option<String> {
     let is_one_way = |it: &&JudgedMetric| !it.name.contains("bidirectional");
     let has_one_way = miss.metrics.iter().any(is_one_way);
     let telling = miss.metrics.iter().filter(|it| is_one_way(it) || !has_one_way);
-    let able: Option<Vec<f64>> = telling.map(|it| able_sample(case, it)).collect();
-    Some(format!("one sample was {}", show(*able?.first()?)))
+    let doubt = |metric: &JudgedMetric| match able_sample(case, metric) {
+        Some(rate) => Some(format!("one sample was {}", show(rate))),
+        None => Some(format!("a copy engine moved {} that way", show(able_engine(case, metric)?))),
+    };
+    telling.copied().map(doubt).collect::<Option<Vec<String>>>()?.into_iter().next()
 }
 
 pub fn trained_low(findings: &[Finding]) -> bool {
@@ -156,14 +159,32 @@ fn able_sample(case: Case, metric: &JudgedMetric) -> Option<f64> {
     if contended && metric.limit.as_ref()?.layer == Layer::Peers {
         return Some(metric.spread?.max);
     }
-    let floor = metric.limit.as_ref().filter(|limit| limit.layer == Layer::Derived)?.value;
-    // Of GPUs that share a path, the last to finish has it to itself.
-    let is_alone = !contended || case.machine().host_path_sharers(case.part) == 1;
+    let floor = derived_floor(metric)?;
     // A healthy kernel's copy, or one from Grace to its host, may never get that far above its floor.
     let may_be_lower = case.part.setup.c2c.is_some() || metric.name.ends_with("_sm");
     let is_able =
         |best: f64| best >= floor * ABLE || may_be_lower && best >= floor.max(metric.value * SWING);
-    Some(metric.spread?.max).filter(|&best| is_alone && is_able(best))
+    Some(metric.spread?.max).filter(|&best| is_alone(case, metric) && is_able(best))
+}
+
+/// The rate of a copy engine that shows the link to be able, where a kernel's copy missed its floor.
+/// A slow link slows both, while a host that is slow to answer may hold back the kernel alone.
+fn able_engine(case: Case, of_a_kernel: &JudgedMetric) -> Option<f64> {
+    let route = of_a_kernel.name.strip_suffix("_sm")?;
+    let engine = metrics::best(case, case.check.metric(&format!("{route}_ce"))?)?;
+    let telling_spread = engine.spread.filter(|_| is_alone(case, of_a_kernel));
+    let rate = telling_spread.map_or(engine.value, |spread| spread.max);
+    (rate >= derived_floor(of_a_kernel)? * ABLE).then_some(rate)
+}
+
+fn derived_floor(metric: &JudgedMetric) -> Option<f64> {
+    Some(metric.limit.as_ref().filter(|limit| limit.layer == Layer::Derived)?.value)
+}
+
+/// Of GPUs that share a path, the last to finish has it to itself, so its best sample proves nothing.
+fn is_alone(case: Case, metric: &JudgedMetric) -> bool {
+    !matches!(case.rule(metric), Rule::Link { contended: true, .. })
+        || case.machine().host_path_sharers(case.part) == 1
 }
 
 fn c2c_down(case: Case, links: Links) -> Option<Finding> {
