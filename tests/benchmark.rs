@@ -6,8 +6,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use bench::{Timed, header, list, median, metric, time, time_json};
+use anyhow::{Context, Result, ensure};
+use bench::{Timed, findings, header, list, median, metric, time, time_json};
 use clap::Parser;
 use serde_json::Value;
 
@@ -50,10 +50,9 @@ impl Arguments {
         time_json(command.args(flags.split(' ')).envs(environment.iter().copied()))
     }
 
-    /// A time is worth nothing unless the run passed.
     fn run(&self, flags: &str, environment: &[(&str, &str)]) -> Result<Timed<Value>> {
         let run = self.attempt(flags, environment)?;
-        ensure!(run.output["verdict"] == "pass", "rackqual {flags} did not pass: {}", run.output);
+        bench::ensure_passed(&run.output).with_context(|| format!("rackqual {flags}"))?;
         Ok(run)
     }
 
@@ -184,15 +183,9 @@ impl Arguments {
         let runs = (0..self.repeats)
             .map(|_| self.attempt("--profile quick", &[]))
             .collect::<Result<Vec<_>>>()?;
-        let findings = |run: &Timed<Value>| -> Vec<Value> {
-            list(&run.output["results"])
-                .flat_map(|result| list(&result["findings"]))
-                .cloned()
-                .collect()
-        };
         let alarms = runs
             .iter()
-            .filter(|run| findings(run).iter().any(|finding| finding["severity"] != "info"));
+            .filter(|run| findings(&run.output).any(|finding| finding["severity"] != "info"));
         let again = runs.iter().filter(|run| {
             list(&run.output["results"]).any(|result| result["attempts"].as_u64() > Some(1))
         });
@@ -205,7 +198,7 @@ impl Arguments {
             again.count()
         )?;
         runs.iter()
-            .flat_map(findings)
+            .flat_map(|run| findings(&run.output))
             .try_for_each(|finding| Ok(writeln!(out, "- {}", finding["message"])?))
     }
 }

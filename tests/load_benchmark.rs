@@ -11,7 +11,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bench::{Timed, header, list, median, metric, time, time_json};
+use bench::{Timed, ensure_passed, findings, header, median, metric, time, time_json};
 use clap::Parser;
 use rand::{Rng, SeedableRng};
 use rustix::process::{Pid, Signal, kill_process};
@@ -42,10 +42,6 @@ struct Arguments {
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-fn findings(report: &Value) -> impl Iterator<Item = &Value> {
-    list(&report["results"]).flat_map(|result| list(&result["findings"]))
 }
 
 fn quietly(command: &mut Command) -> Result<Child> {
@@ -103,11 +99,10 @@ impl Arguments {
         command
     }
 
-    /// A time is worth nothing unless the run passed.
     fn several(&self, command: impl Fn(&Path) -> Command) -> Result<Vec<Timed<Value>>> {
         let once = |_| {
             let run = time_json(&mut command(tempfile::tempdir()?.path()))?;
-            ensure!(run.output["verdict"] == "pass", "it did not pass: {}", run.output);
+            ensure_passed(&run.output)?;
             Ok(run)
         };
         (0..self.runs).map(once).collect()
@@ -177,7 +172,9 @@ impl Arguments {
     fn beside_gpu_burn(&self, out: &mut impl Write) -> Result<()> {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..self.runs {
-            ours.push(power(&mut self.run(tempfile::tempdir()?.path(), "--check gpu.stress"))?);
+            let run = power(&mut self.run(tempfile::tempdir()?.path(), "--check gpu.stress"))?;
+            ensure_passed(&serde_json::from_str(&run.2)?)?;
+            ours.push(run);
             if let Some(peer) = &self.gpu_burn {
                 theirs.push(power(
                     Command::new(peer.canonicalize()?)

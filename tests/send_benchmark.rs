@@ -110,7 +110,7 @@ impl Arguments {
         let mut command = Command::new(&self.rackqual);
         command.args(line.split(' ')).args(["--format", "json", "--keys"]).arg(keys);
         let run = time_json(command.arg("--out").arg(journals.path()))?;
-        ensure!(run.output["verdict"] == "pass", "rackqual {line} did not pass: {}", run.output);
+        bench::ensure_passed(&run.output).with_context(|| format!("rackqual {line}"))?;
         Ok(run)
     }
 

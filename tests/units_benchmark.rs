@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use bench::{Timed, header, list, median, metric, time, time_json};
+use bench::{Timed, findings, header, median, metric, time, time_json};
 use clap::Parser;
 use rackqual_gpu::units::{TESTS, VOTERS};
 use serde_json::Value;
@@ -66,11 +66,8 @@ fn in_a_row(rackqual: &Path, flags: &str, count: usize, out: &mut impl Write) ->
     let once =
         |_| time_json(run_flags(&mut Command::new(rackqual), tempfile::tempdir()?.path(), flags));
     let runs: Vec<Timed<Value>> = (0..count).map(once).collect::<Result<_>>()?;
-    let findings = |run: &Timed<Value>| -> Vec<Value> {
-        list(&run.output["results"]).flat_map(|it| list(&it["findings"])).cloned().collect()
-    };
-    let alarms =
-        runs.iter().filter(|it| it.output["verdict"] != "pass" || !findings(it).is_empty());
+    let reports = || runs.iter().map(|run| &run.output);
+    let alarms = reports().filter(|it| it["verdict"] != "pass" || findings(it).next().is_some());
     let (alarms, wall) = (alarms.count(), median(&runs, |run| Some(run.seconds))?);
     let own = metric(&runs, "unit_tests_seconds", "value")?;
     writeln!(out, "\n`{flags}`: {alarms} of {count} runs had a finding.")?;
@@ -78,7 +75,7 @@ fn in_a_row(rackqual: &Path, flags: &str, count: usize, out: &mut impl Write) ->
     for name in SHARES {
         writeln!(out, "`{name}`: {:.1}%", metric(&runs, name, "value")? * 100.0)?;
     }
-    runs.iter().flat_map(findings).try_for_each(|finding| Ok(writeln!(out, "{finding}")?))
+    reports().flat_map(findings).try_for_each(|finding| Ok(writeln!(out, "{finding}")?))
 }
 
 fn counters(rackqual: &Path, ncu: &Path, out: &mut impl Write) -> Result<()> {

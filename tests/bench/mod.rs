@@ -31,6 +31,17 @@ pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
+pub fn findings(report: &Value) -> impl Iterator<Item = &Value> {
+    list(&report["results"]).flat_map(|result| list(&result["findings"]))
+}
+
+/// A figure is worth nothing unless its run passed.
+pub fn ensure_passed(report: &Value) -> Result<()> {
+    let why: Vec<String> = findings(report).map(Value::to_string).collect();
+    ensure!(report["verdict"] == "pass", "a run ended {}:\n{}", report["verdict"], why.join("\n"));
+    Ok(())
+}
+
 pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> Option<f64>) -> Result<f64> {
     let mut figures: Vec<f64> =
         runs.iter().map(figure).collect::<Option<_>>().context("a figure is missing")?;
