@@ -1,5 +1,8 @@
 //! Runs every simulated platform healthy over many seeds, and then with each fault of a GPU that it can have.
 
+#[allow(dead_code, reason = "it shares the other benchmarks' helpers")]
+mod bench;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -34,10 +37,6 @@ struct Arguments {
     bench: bool,
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -59,8 +58,8 @@ fn json_of(rackqual: &Path, line: &str) -> Result<Option<Value>> {
 
 /// Those that are more than a remark.
 fn findings(report: &Value) -> Vec<&Value> {
-    let all = items(&report["results"]).flat_map(|result| items(&result["findings"]));
-    all.filter(|finding| finding["severity"] != "info" && finding["code"] != "amd-unproved")
+    bench::findings(report)
+        .filter(|finding| finding["severity"] != "info" && finding["code"] != "amd-unproved")
         .collect()
 }
 
@@ -88,7 +87,7 @@ fn main() -> Result<()> {
     let (rackqual, mut out) = (rackqual.canonicalize()?, std::io::stdout());
     let list = json_of(&rackqual, "list")?.context("there is no list")?;
     let chosen = |name: &&str| platforms.is_empty() || platforms.iter().any(|it| it == name);
-    for platform in items(&list["platforms"]).map(text).filter(chosen) {
+    for platform in bench::list(&list["platforms"]).map(text).filter(chosen) {
         let run = |flags: String| {
             json_of(
                 &rackqual,
@@ -112,7 +111,7 @@ fn main() -> Result<()> {
                 }
             }
         }
-        for fault in items(&list["faults"]).filter(|_| !only_healthy) {
+        for fault in bench::list(&list["faults"]).filter(|_| !only_healthy) {
             let (kind, part) = match text(&fault["on"]) {
                 "a GPU" => {
                     (text(&fault["kind"]), if platform == "gh200" { "gpu0" } else { "gpu1" })
