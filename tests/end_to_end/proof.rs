@@ -167,28 +167,43 @@ fn a_kernels_slow_reads_do_not_blame_a_link_that_a_copy_engine_fills() {
     // A GPU that misses in every try has all its retests in its journal.
     let flags = "--simulate --format json --profile quick --gpu 0 --check gpu.host-copy";
     site.run(&format!("{flags} --fault slow-link@gpu0=45%")).report("fail");
-    let with_only = |slow: &[&str]| {
+    // In GB/s, of a link of 63 whose floor is 31.5. Every other figure is made healthy again.
+    let with_reads = |by_engine: f64, by_kernel: f64| {
         let mut events = site.events();
         for metric in events.iter_mut().filter_map(|it| it.pointer_mut("/observation/metric")) {
-            if !slow.iter().any(|name| metric["name"] == *name) {
-                for place in ["/value", "/spread/min", "/spread/max"] {
-                    let figure = metric.pointer_mut(place).unwrap();
-                    *figure = (number(figure) / 0.55).into();
+            let scale = match metric["name"].as_str().unwrap() {
+                "host_to_device_memcpy_ce" | "host_to_all_memcpy_ce" => {
+                    by_engine * 1e9 / number(&metric["value"])
                 }
+                "host_to_device_memcpy_sm" | "host_to_all_memcpy_sm" => {
+                    by_kernel * 1e9 / number(&metric["value"])
+                }
+                _ => 1.0 / 0.55,
+            };
+            for place in ["/value", "/spread/min", "/spread/max"] {
+                let figure = metric.pointer_mut(place).unwrap();
+                *figure = (number(figure) * scale).into();
             }
         }
         rejudged(&site, |_| events.iter().map(|event| format!("{event}\n")).collect())
     };
-    with_only(&[]).report("pass");
+    with_reads(55.0, 51.0).report("pass");
 
-    let reads = ["host_to_device_memcpy_sm", "host_to_all_memcpy_sm"];
-    let report = with_only(&reads).report("inconclusive");
-    assert_eq!(report.blames(), ["link-unsteady@gpu0"]);
-    assert!(report.message("link-unsteady").contains("but a copy engine moved"));
+    // The second is as low as a copy engine has been on a healthy H100's slow host.
+    for by_engine in [55.0, 40.0] {
+        let report = with_reads(by_engine, 30.0).report("inconclusive");
+        assert_eq!(report.blames(), ["link-unsteady@gpu0"]);
+        assert!(report.message("link-unsteady").contains("but a copy engine moved"));
+    }
 
-    // A fast copy the other way says nothing of these wires.
-    let inward = [reads, ["host_to_device_memcpy_ce", "host_to_all_memcpy_ce"]].concat();
-    assert_eq!(with_only(&inward).report("fail").blames(), ["link-slow@gpu0"]);
+    // These wires slow both alike, and a fast copy the other way says nothing of them.
+    for (by_engine, by_kernel) in [(33.5, 31.0), (30.0, 28.0), (11.0, 10.0)] {
+        assert_eq!(with_reads(by_engine, by_kernel).report("fail").blames(), ["link-slow@gpu0"]);
+    }
+
+    with_reads(55.0, 30.0).report("inconclusive");
+    site.write("plan.toml", "[limits]\n\"host_to_*_memcpy_sm\" = \"25 GB/s\"\n");
+    site.call("report edited.jsonl --format json --limits plan.toml").report("pass");
 }
 
 #[test]

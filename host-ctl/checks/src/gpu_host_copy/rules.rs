@@ -21,6 +21,9 @@ const STALL_SHARE: f64 = 0.25;
 const ABLE: f64 = 1.4;
 /// So does one that meets the floor, and is this many times the median.
 const SWING: f64 = 1.8;
+/// A slow link leaves a copy engine at most 1.09 times as fast as a kernel. So an engine at this many
+/// times the floor that a kernel missed shows that the link did not hold the kernel back.
+const ENGINE_LEAD: f64 = 1.2;
 
 /// Healthy links reach 75% to 88% in their best sample, even on a busy host. One that has lost a quarter
 /// of its rate reaches 66% at most.
@@ -174,7 +177,7 @@ fn able_engine(case: Case, of_a_kernel: &JudgedMetric) -> Option<f64> {
     let engine = metrics::best(case, case.check.metric(&format!("{route}_ce"))?)?;
     let telling_spread = engine.spread.filter(|_| is_alone(case, of_a_kernel));
     let rate = telling_spread.map_or(engine.value, |spread| spread.max);
-    (rate >= derived_floor(of_a_kernel)? * ABLE).then_some(rate)
+    (rate >= derived_floor(of_a_kernel)? * ENGINE_LEAD).then_some(rate)
 }
 
 fn derived_floor(metric: &JudgedMetric) -> Option<f64> {
