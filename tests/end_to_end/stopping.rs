@@ -10,6 +10,7 @@ use crate::support::*;
 
 /// Shared with the GPU suite, which passes no `--simulate`.
 pub fn assert_a_signal_leaves_no_worker_and_no_pass(flags: &str, gpus: usize) {
+    let_children_hear_hangups();
     for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::KILL] {
         let site = Site::new();
         let run = site.start_long_run(&format!("--check gpu.memory {flags}"), gpus);

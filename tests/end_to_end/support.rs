@@ -116,6 +116,11 @@ impl Site {
     }
 }
 
+/// Under `nohup`, children would inherit an ignored SIGHUP. A handler is not inherited.
+pub fn let_children_hear_hangups() {
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, std::sync::Arc::default()).unwrap();
+}
+
 pub struct Running(pub Child);
 
 impl Running {

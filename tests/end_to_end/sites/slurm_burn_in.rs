@@ -65,6 +65,7 @@ fn no_node_loses_its_run_when_the_login_node_dies() {
 #[test]
 #[ignore = "needs root, iproute2 and Slurm"]
 fn it_goes_on_after_a_hangup_a_restart_and_a_stop() {
+    let_children_hear_hangups();
     let cluster = Cluster::start(Site::new(), &["n1"]);
     let resumes = || cluster.journal("n1").matches(r#""event":"resume""#).count();
     let first = cluster.spawn(&format!("n1 --resume {BURN_IN} --duration 24h"));
