@@ -201,6 +201,7 @@ fn a_kernels_slow_reads_do_not_blame_a_link_that_a_copy_engine_fills() {
         assert_eq!(with_reads(by_engine, by_kernel).report("fail").blames(), ["link-slow@gpu0"]);
     }
 
+    // This leaves its journal in edited.jsonl, which a site's own limit then passes.
     with_reads(55.0, 30.0).report("inconclusive");
     site.write("plan.toml", "[limits]\n\"host_to_*_memcpy_sm\" = \"25 GB/s\"\n");
     site.call("report edited.jsonl --format json --limits plan.toml").report("pass");

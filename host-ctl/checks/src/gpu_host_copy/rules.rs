@@ -21,8 +21,8 @@ const STALL_SHARE: f64 = 0.25;
 const ABLE: f64 = 1.4;
 /// So does one that meets the floor, and is this many times the median.
 const SWING: f64 = 1.8;
-/// A slow link leaves a copy engine at most 1.09 times as fast as a kernel. So an engine at this many
-/// times the floor that a kernel missed shows that the link did not hold the kernel back.
+/// Where the link is the limit, a copy engine is at most 1.09 times as fast as a kernel. So an engine at
+/// this many times the floor that a kernel missed shows that the link did not hold the kernel back.
 const ENGINE_LEAD: f64 = 1.2;
 
 /// Healthy links reach 75% to 88% in their best sample, even on a busy host. One that has lost a quarter
