@@ -44,7 +44,8 @@ fn faults_are_blamed_as_on_x86() {
     let site = unpacked();
     let native = site.run(&format!("--format json --profile quick {flags}")).report("fail");
     assert!(native.blames().len() >= 4, "{:?}", native.blames());
-    assert_eq!(run(&site, flags).report("fail").blames(), native.blames());
+    let on_arm = run(&site, flags).report("fail");
+    assert_eq!(on_arm.blames(), native.blames(), "{:#?}", on_arm.findings().collect::<Vec<_>>());
 }
 
 #[test]

@@ -9,7 +9,8 @@ fn emulated(sim: &str) -> Dpu {
     let mut dpu = Dpu::new(sim);
     dpu.library = agent.with_file_name("libdoca_sim.so");
     // The agent starts its workers by its own first argument, which is this script again.
-    let qemu = "qemu-aarch64 -p 65536 -L /usr/aarch64-linux-gnu";
+    // G_SLICE keeps qemu from hanging in a fork, as in tests/run-as-aarch64.
+    let qemu = "env G_SLICE=always-malloc qemu-aarch64 -p 65536 -L /usr/aarch64-linux-gnu";
     executable(
         dpu.home.path("agent"),
         &format!("#!/bin/sh\nexec {qemu} -0 \"$0\" '{}' \"$@\"\n", agent.display()),
